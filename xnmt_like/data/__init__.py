@@ -1,0 +1,1 @@
+"""Readers, vocabularies, corpora and batchers."""

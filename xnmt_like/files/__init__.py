@@ -1,0 +1,1 @@
+"""Decoding text, writing atomically, and our errors."""

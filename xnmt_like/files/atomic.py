@@ -1,0 +1,92 @@
+"""Whole files and folders appear by rename, so a kill or a full disk never leaves half of one."""
+
+import errno
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from xnmt_like.files.errors import StorageError
+
+_FIXES = {
+    errno.ENOSPC: "Free some space and run the same command again.",
+    errno.EDQUOT: "Free some space and run the same command again.",
+    errno.EACCES: "Make the folder writable, or choose another with --out.",
+    errno.EPERM: "Make the folder writable, or choose another with --out.",
+    errno.EROFS: "Choose a writable folder with --out.",
+}
+
+
+@contextmanager
+def explain_write_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = _FIXES.get(error.errno or 0, "Mend that and run the same command again.")
+        reason = error.strerror or str(error)
+        raise StorageError(f"Cannot write {path}: {reason}. What was saved before is whole. {fix}") from error
+
+
+def write_file(path: str | os.PathLike[str], content: str | bytes) -> None:
+    target = Path(path)
+    # Processes that share an output folder may write its summary at the same moment.
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    with explain_write_errors(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            _flush(partial)
+            partial.replace(target)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def write_json(path: str | os.PathLike[str], value: Any) -> None:
+    write_file(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+@contextmanager
+def writing_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yields an empty folder that takes the place of `path` once the block has filled it."""
+    target = Path(path)
+    partial, replaced = target.with_name(f".{target.name}.partial"), _replaced(target)
+    with explain_write_errors(target):
+        recover_folder(target)
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        try:
+            yield partial
+            for file in partial.rglob("*"):
+                if file.is_file():
+                    _flush(file)
+            if target.exists():
+                target.rename(replaced)
+            partial.rename(target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            recover_folder(target)
+
+
+def recover_folder(path: str | os.PathLike[str]) -> None:
+    """Replacing a folder takes two renames; this finishes or undoes a replacement that was killed between them."""
+    target = Path(path)
+    replaced = _replaced(target)
+    if replaced.exists():
+        if target.exists():
+            shutil.rmtree(replaced)
+        else:
+            replaced.rename(target)
+
+
+def _replaced(target: Path) -> Path:
+    return target.with_name(f".{target.name}.replaced")
+
+
+def _flush(file: Path) -> None:
+    # Without this, a power cut can leave the new name pointing at data that never reached the disk.
+    with file.open("rb+") as handle:
+        os.fsync(handle.fileno())

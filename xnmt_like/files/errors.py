@@ -1,0 +1,52 @@
+"""The errors that users are meant to read: they are shown without a traceback."""
+
+import difflib
+import os
+from collections.abc import Iterable
+
+
+class XnmtLikeError(Exception):
+    """A failure whose message says all that the user needs to know."""
+
+
+class InputError(XnmtLikeError, ValueError):
+    """A mistake in a recipe or an input file. It reads `file:line: message`."""
+
+    def __init__(self, message: str, file: str | os.PathLike[str] | None = None, line: int | None = None) -> None:
+        self.message = message
+        self.file = None if file is None else os.fspath(file)
+        self.line = line
+        place = ":".join(str(part) for part in (self.file, line) if part is not None)
+        super().__init__(f"{place}: {message}" if place else message)
+
+
+class RecipeError(XnmtLikeError, ValueError):
+    """All the mistakes found in a recipe and its input files, one a line."""
+
+    def __init__(self, mistakes: Iterable[InputError]) -> None:
+        # Experiments that inherit a mistake would each report it.
+        self.mistakes = list({str(mistake): mistake for mistake in mistakes}.values())
+        super().__init__("\n".join(map(str, self.mistakes)))
+
+
+class OptionError(XnmtLikeError, ValueError):
+    """A component cannot take this value of `option`, a dotted path below it. A recipe adds the file and line."""
+
+    def __init__(self, option: str, message: str) -> None:
+        self.option = option
+        super().__init__(message)
+
+
+class StorageError(XnmtLikeError):
+    """A file could not be written. What was there before is still whole."""
+
+
+def suggest(name: str, known: Iterable[str], *, most: int = 12) -> str:
+    """A sentence that offers the closest of the known names, or lists them when none is close."""
+    choices = sorted(known)
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    if not choices:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(choices[:most])}{', ...' if len(choices) > most else '.'}"

@@ -1,0 +1,1 @@
+"""Models, their search, and saving and loading them."""

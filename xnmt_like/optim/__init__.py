@@ -1,0 +1,1 @@
+"""Trainers (optimizers) and learning-rate schedulers."""

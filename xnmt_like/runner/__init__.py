@@ -1,0 +1,1 @@
+"""Runs the experiments of a recipe and keeps their folders."""
