@@ -9,6 +9,7 @@ import numpy as np
 
 from xnmt_like.data.reader import Reader
 from xnmt_like.files.errors import InputError
+from xnmt_like.files.text import count_trailing_blanks
 
 
 class Pair(NamedTuple):
@@ -27,6 +28,7 @@ class Corpus:
     rows: np.ndarray  # (examples,) where each example stands among the items of its file
     src_lengths: np.ndarray  # (examples,)
     trg_lengths: np.ndarray  # (examples,) zeros if there are no targets
+    empty_lengths: tuple[int, int] = (0, 0)  # the readers' `empty_length`
 
     @classmethod
     def read(
@@ -37,22 +39,47 @@ class Corpus:
         trg_file: str | os.PathLike[str] | None = None,
     ) -> "Corpus":
         sources = src_reader.read(src_file)
-        rows, src_lengths = np.arange(len(sources)), src_reader.lengths(sources)
         if trg_reader is None or trg_file is None:
-            return cls(sources, None, rows, src_lengths, np.zeros_like(src_lengths))
+            lengths, empty_lengths = src_reader.lengths(sources), (src_reader.empty_length, 0)
+            return cls(sources, None, np.arange(len(sources)), lengths, np.zeros_like(lengths), empty_lengths)
         targets = trg_reader.read(trg_file)
-        if len(sources) != len(targets):
-            raise InputError(
-                f"has {len(sources)} lines, but {trg_file} has {len(targets)}. Parallel files must match line by line.",
-                src_file,
-            )
-        return cls(sources, targets, rows, src_lengths, trg_reader.lengths(targets))
+        size = parallel_size([(src_file, len(sources)), (trg_file, len(targets))])
+        sources, src_lengths = with_blank_end(src_reader, src_file, sources, size)
+        targets, trg_lengths = with_blank_end(trg_reader, trg_file, targets, size)
+        empty_lengths = (src_reader.empty_length, trg_reader.empty_length)
+        return cls(sources, targets, np.arange(size), src_lengths, trg_lengths, empty_lengths)
 
     def select(self, kept: np.ndarray | slice) -> "Corpus":
         """The examples that a mask, an array of positions or a slice picks."""
         return replace(
             self, rows=self.rows[kept], src_lengths=self.src_lengths[kept], trg_lengths=self.trg_lengths[kept]
         )
+
+    def within(self, *, max_src_len: int | None = None, max_trg_len: int | None = None) -> "Corpus":
+        """The examples that are no longer than the limits."""
+        return self.select(
+            (self.src_lengths <= (max_src_len or np.inf)) & (self.trg_lengths <= (max_trg_len or np.inf))
+        )
+
+    def for_training(
+        self, *, max_src_len: int | None = None, max_trg_len: int | None = None, max_examples: int | None = None
+    ) -> tuple["Corpus", dict[str, int]]:
+        """The examples to train on, and how many were dropped for each reason that occurred.
+
+        The reasons are "empty" (on either side), "too long" and "over the limit" (after the first `max_examples`).
+        """
+        has_text = self.src_lengths > self.empty_lengths[0]
+        if self.targets is not None:
+            has_text &= self.trg_lengths > self.empty_lengths[1]
+        filled = self.select(has_text)
+        short = filled.within(max_src_len=max_src_len, max_trg_len=max_trg_len)
+        kept = short.select(slice(max_examples))
+        dropped = {
+            "empty": len(self) - len(filled),
+            "too long": len(filled) - len(short),
+            "over the limit": len(short) - len(kept),
+        }
+        return kept, {reason: count for reason, count in dropped.items() if count}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,3 +90,48 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
+
+
+def parallel_size(counts: Sequence[tuple[str | os.PathLike[str], int]]) -> int:
+    """How many examples parallel files hold, given each file and its number of items.
+
+    Readers skip the blank lines that end a file. Where another file goes on, those lines are empty sentences.
+    """
+    longest, size = max(counts, key=lambda entry: entry[1])
+    for path, count in counts:
+        if count < size and count + count_trailing_blanks(path) < size:
+            raise InputError(
+                f"has {count} lines, but {longest} has {size}. Parallel files must match line by line.", path
+            )
+    return size
+
+
+def with_blank_end(
+    reader: Reader[Any], path: str | os.PathLike[str], items: Sequence[Any], size: int
+) -> tuple[Sequence[Any], np.ndarray]:
+    """The items made up to `size` with the item of a blank line, and their lengths."""
+    lengths = reader.lengths(items)
+    if len(items) == size:
+        return items, lengths
+    try:
+        blank = reader.parse("")
+    except (ValueError, NotImplementedError) as error:
+        message = f"has {len(items)} items, but its parallel file has {size}. Parallel files must match item by item."
+        raise InputError(message, path) from error
+    return _BlankEnded(items, blank, size), np.append(lengths, reader.lengths([blank]).repeat(size - len(items)))
+
+
+@dataclass(frozen=True)
+class _BlankEnded(Sequence[Any]):
+    items: Sequence[Any]
+    blank: Any
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        row = range(self.size)[index]
+        if isinstance(row, range):
+            return [self[each] for each in row]
+        return self.items[row] if row < len(self.items) else self.blank

@@ -1,7 +1,7 @@
 """The base class of readers."""
 
 import os
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -18,22 +18,28 @@ class Reader(Generic[Item]):
     Define `parse` if the file holds one item a line, and `read` otherwise.
     """
 
+    empty_length = 0
+    """The size of an item that holds nothing: 1 if the reader appends an end token. Training drops such items."""
+
     def parse(self, line: str) -> Item:
         """The item on one line. A `ValueError` is reported with the file and the line number."""
         raise NotImplementedError(f"{type(self).__name__} must define parse(line) or read(path).")
 
     def read(self, path: str | os.PathLike[str]) -> Sequence[Item]:
-        items = []
-        for number, line in enumerate(read_lines(path), start=1):
-            try:
-                items.append(self.parse(line))
-            except ValueError as error:
-                raise InputError(str(error), path, number) from error
-        return items
+        return list(parse_lines(path, self.parse))
 
     def fill_vocabs(self, path: str | os.PathLike[str]) -> None:
         """Shown each training file before the model is built. A reader with a `Vocab` calls its `count` here."""
 
     def lengths(self, items: Sequence[Item]) -> np.ndarray:
-        """Each item's size, by which batchers sort and length limits apply. An item of size 0 is empty."""
+        """Each item's size, by which batchers sort and length limits apply."""
         return np.array([len(item) if isinstance(item, Sized) else 1 for item in items], dtype=np.int64)
+
+
+def parse_lines(path: str | os.PathLike[str], parse: Callable[[str], Item]) -> Iterator[Item]:
+    """Parses each line of a file, and adds the file and the line number to any `ValueError`."""
+    for number, line in enumerate(read_lines(path), start=1):
+        try:
+            yield parse(line)
+        except ValueError as error:
+            raise InputError(str(error), path, number) from error
