@@ -1,0 +1,142 @@
+"""Evaluating a model's output against references."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from xnmt_like.config import InputFile, OutputFile, register
+from xnmt_like.data.corpus import parallel_size, with_blank_end
+from xnmt_like.evaluation.metric import Metric, build_metrics, check_metrics
+from xnmt_like.evaluation.score import Score
+from xnmt_like.evaluation.task import EvalContext, EvalTask
+from xnmt_like.files.atomic import write_file
+from xnmt_like.files.errors import InputError, OptionError
+from xnmt_like.files.text import read_lines
+from xnmt_like.models.base import Model
+from xnmt_like.models.inference import Inference
+
+NO_DECODING_ATTEMPTED = "@@NO_DECODING_ATTEMPTED@@"
+
+_log = logging.getLogger(__name__)
+
+
+@register
+class AccuracyEvalTask(EvalTask):
+    """Predicts a line for each source, and scores the lines against references.
+
+    Args:
+        src_file: The sources.
+        ref_file: The references, or several files of them. Leave it out if `src_file` holds its own answers, as
+            trees, CoNLL-U and labelled tables do.
+        hyp_file: Where the output goes. By default, the experiment's folder.
+        eval_metrics: Names with commas between them, or a list of names and metric components.
+        inference: How to search, if not as the model does.
+        perform_inference: False scores the existing `hyp_file` instead of predicting.
+    """
+
+    def __init__(
+        self,
+        *,
+        src_file: InputFile,
+        ref_file: InputFile | list[InputFile] | None = None,
+        hyp_file: OutputFile | None = None,
+        eval_metrics: str | Metric | list[str | Metric] = "bleu",
+        inference: Inference | None = None,
+        perform_inference: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        for mistake in AccuracyEvalTask.check_options(locals()):
+            raise mistake
+        self.src_file, self.hyp_file = src_file, hyp_file
+        self.ref_files = list(ref_file) if isinstance(ref_file, list | tuple) else [ref_file] if ref_file else []
+        if self.model.trg_reader is None and list(map(str, self.ref_files)) == [str(src_file)]:
+            self.ref_files = []
+        self.metrics = build_metrics(eval_metrics)
+        self.inference, self.perform_inference = inference, perform_inference
+        self.examples_per_second: float | None = None
+        self._check_references()
+
+    @classmethod
+    def check_options(cls, options: Any) -> Iterator[OptionError]:
+        if (metrics := options.get("eval_metrics")) is not None:
+            yield from check_metrics(metrics)
+        hyp_file, ref_file = options.get("hyp_file"), options.get("ref_file")
+        if options.get("perform_inference") is False and hyp_file is None:
+            yield OptionError(
+                "perform_inference", "With perform_inference off, hyp_file must name the output to score."
+            )
+        inputs = [options.get("src_file"), *(ref_file if isinstance(ref_file, list | tuple) else [ref_file])]
+        if options.get("perform_inference") is not False and hyp_file is not None and hyp_file in inputs:
+            yield OptionError("hyp_file", f"The output would overwrite the input {hyp_file}. Choose another hyp_file.")
+
+    def check_inputs(self) -> None:
+        if not self._inputs[0]:
+            raise InputError("holds no examples.", self.src_file)
+
+    def evaluate(self, context: EvalContext) -> list[Score]:
+        self.check_inputs()
+        sources, reference_sets = self._inputs
+        if self.perform_inference:
+            hypotheses = self._predict(sources[: context.max_examples], context)
+            self._write(hypotheses, context)
+        else:
+            hypotheses = self._read_hypotheses(len(sources))[: context.max_examples]
+        kept = [index for index, line in enumerate(hypotheses) if line != NO_DECODING_ATTEMPTED]
+        if skipped := len(hypotheses) - len(kept):
+            _log.info("%s: %d of %d lines were not decoded and do not count", self.src_file, skipped, len(hypotheses))
+        if not kept and context.max_examples is None:
+            raise InputError("no line was decoded, so there is nothing to score. Raise max_src_len.", self.src_file)
+        hypotheses, *references = ([lines[index] for index in kept] for lines in (hypotheses, *reference_sets))
+        scores = []
+        for name, metric in self.metrics:
+            several = len(references) > 1
+            value = metric.score_several(hypotheses, references) if several else metric.score(hypotheses, references[0])
+            scores.append(Score(self.label(context), name, float(value), metric.higher_is_better, metric.signature))
+        return scores
+
+    def _check_references(self) -> None:
+        if not self.ref_files and type(self.model).reference is Model.reference:
+            raise OptionError(
+                "ref_file", f"A ref_file is needed: the sources of a {type(self.model).__name__} hold no answers."
+            )
+        for name, metric in self.metrics:
+            if len(self.ref_files) > 1 and type(metric).score_several is Metric.score_several:
+                raise OptionError("ref_file", f"The metric {name!r} takes one file of references, not several.")
+
+    @cached_property
+    def _inputs(self) -> tuple[list[Any], list[list[str]]]:
+        """The sources, and the lines of each set of references."""
+        reader = self.model.src_reader
+        sources = reader.read(self.src_file)
+        if not self.ref_files:
+            return list(sources), [[str(self.model.reference(source)) for source in sources]]
+        references = [list(read_lines(path)) for path in self.ref_files]
+        size = parallel_size([(self.src_file, len(sources)), *zip(self.ref_files, map(len, references), strict=True)])
+        sources, _ = with_blank_end(reader, self.src_file, sources, size)
+        return list(sources), [lines + [""] * (size - len(lines)) for lines in references]
+
+    def _predict(self, sources: Sequence[Any], context: EvalContext) -> list[str]:
+        peers, started = context.peers, time.perf_counter()
+        share = sources[peers.rank :: peers.size]
+        outputs = self.model.generate_all(share, self.inference) if share else []
+        hypotheses = [""] * len(sources)
+        for rank, lines in enumerate(peers.gather(outputs)):
+            hypotheses[rank :: peers.size] = lines
+        self.examples_per_second = len(sources) / (time.perf_counter() - started)
+        return hypotheses
+
+    def _write(self, hypotheses: Sequence[str], context: EvalContext) -> None:
+        default = None if context.folder is None else context.folder / f"{context.name}.hyp"
+        path = self.hyp_file if self.hyp_file is not None and context.max_examples is None else default
+        if path is not None and context.peers.rank == 0:
+            write_file(path, "".join(f"{line}\n" for line in hypotheses))
+
+    def _read_hypotheses(self, size: int) -> list[str]:
+        assert self.hyp_file is not None
+        lines = list(read_lines(self.hyp_file, keep_trailing_blank=True))
+        if len(lines) < size or any(line.strip(" \t") for line in lines[size:]):
+            raise InputError(f"has {len(lines)} lines, but {self.src_file} has {size} examples.", self.hyp_file)
+        return lines[:size]

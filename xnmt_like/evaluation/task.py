@@ -1,0 +1,65 @@
+"""The base class of evaluation tasks, and what a task is told about the run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Protocol
+
+from xnmt_like.config import DefaultRef
+from xnmt_like.evaluation.score import Score
+from xnmt_like.files.errors import OptionError
+from xnmt_like.models.base import Model
+
+
+class EvalPeers(Protocol):
+    """The processes that share an evaluation."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def gather(self, value: Any, /) -> list[Any]:
+        """Every process's value, which JSON can hold, in order of rank. All must call it."""
+        ...
+
+
+class _Alone:
+    rank, size = 0, 1
+
+    def gather(self, value: Any, /) -> list[Any]:
+        return [value]
+
+
+@dataclass(frozen=True)
+class EvalContext:
+    name: str = "test"
+    """Labels the scores of a task without `desc`, and names its output in `folder`."""
+    folder: Path | None = None
+    max_examples: int | None = None
+    """Set in a trial run, which looks at only this many examples and writes nothing outside `folder`."""
+    peers: EvalPeers = field(default_factory=_Alone)
+
+
+class EvalTask:
+    """The base class of dev and test evaluations. Define `evaluate`, and `check_inputs` if the task reads files.
+
+    Args:
+        model: The model to evaluate.
+        desc: The task's name in logs and tables.
+    """
+
+    def __init__(self, *, model: Annotated[Model | None, DefaultRef("model")] = None, desc: str | None = None) -> None:
+        if model is None:
+            raise OptionError("model", f"!{type(self).__name__} needs a model: give it one, or the experiment.")
+        self.model, self.desc = model, desc
+
+    def evaluate(self, context: EvalContext) -> list[Score]:
+        """The scores, the same in every process. The first one decides which model is the best."""
+        raise NotImplementedError(f"{type(self).__name__} must define evaluate(context).")
+
+    def check_inputs(self) -> None:
+        """Reads the task's files before training, and raises `InputError` for a mistake in them."""
+
+    def label(self, context: EvalContext) -> str:
+        return self.desc or context.name

@@ -1,0 +1,174 @@
+"""Metrics for generated text, each on a scale of 0 to 100."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from xnmt_like.config import Count, register
+from xnmt_like.evaluation.metric import MultiReferenceMetric
+from xnmt_like.files.text import split_tokens
+
+_Tokenizer = Literal["none", "13a", "intl", "char", "zh"]
+_Smoothing = Literal["none", "exp", "floor", "add-k"]
+
+
+class _SacreMetric(MultiReferenceMetric):
+    def _build(self) -> Any:
+        raise NotImplementedError
+
+    def score_several(self, hypotheses: Sequence[str], reference_sets: Sequence[Sequence[str]]) -> float:
+        if not hypotheses:
+            return 0.0
+        metric = self._build()
+        result = metric.corpus_score(list(hypotheses), [list(references) for references in reference_sets])
+        self.signature = str(metric.get_signature())
+        return float(result.score)
+
+
+@register
+class BLEUEvaluator(_SacreMetric):
+    """`bleu`: corpus BLEU on the text's own tokens, computed by sacreBLEU.
+
+    Args:
+        ngram: The longest n-gram.
+        tokenize: Which of sacreBLEU's tokenizers to apply first.
+        smooth_method: What stands in for an n-gram order with no match.
+        case_sensitive: False lower-cases both sides.
+    """
+
+    name = "bleu"
+
+    def __init__(
+        self,
+        *,
+        ngram: Count = 4,
+        tokenize: _Tokenizer = "none",
+        smooth_method: _Smoothing = "none",
+        case_sensitive: bool = True,
+    ) -> None:
+        self.ngram, self.tokenize = ngram, tokenize
+        self.smooth_method, self.case_sensitive = smooth_method, case_sensitive
+
+    def _build(self) -> Any:
+        from sacrebleu.metrics import BLEU
+
+        return BLEU(
+            lowercase=not self.case_sensitive,
+            force=self.tokenize == "none",  # or it warns that the text looks tokenised
+            tokenize=self.tokenize,
+            smooth_method=self.smooth_method,
+            max_ngram_order=self.ngram,
+        )
+
+
+@register
+class SacreBLEUEvaluator(BLEUEvaluator):
+    """`sacrebleu`: BLEU with sacreBLEU's own defaults, for text that is not tokenised (Post, 2018)."""
+
+    name = "sacrebleu"
+
+    def __init__(self, *, tokenize: _Tokenizer = "13a", smooth_method: _Smoothing = "exp", **options: Any) -> None:
+        super().__init__(tokenize=tokenize, smooth_method=smooth_method, **options)
+
+
+@register
+class ChrFEvaluator(_SacreMetric):
+    """`chrf`: the F-score of character n-grams (Popović, 2015), computed by sacreBLEU.
+
+    Args:
+        word_order: The longest word n-gram that also counts; 2 gives chrF++.
+    """
+
+    name = "chrf"
+
+    def __init__(self, *, word_order: Literal[0, 1, 2] = 0) -> None:
+        self.word_order = word_order
+
+    def _build(self) -> Any:
+        from sacrebleu.metrics import CHRF
+
+        return CHRF(word_order=self.word_order)
+
+
+class _RatioMetric(MultiReferenceMetric):
+    """A ratio of two sums over lines. With several references, each line takes the one that suits it best."""
+
+    def _counts(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def score_several(self, hypotheses: Sequence[str], reference_sets: Sequence[Sequence[str]]) -> float:
+        best = max if self.higher_is_better else min
+        parts = wholes = 0
+        for hypothesis, *references in zip(hypotheses, *reference_sets, strict=True):
+            counts = (self._counts(hypothesis, reference) for reference in references)
+            part, whole = best(counts, key=lambda pair: pair[0] / max(1, pair[1]))
+            parts, wholes = parts + part, wholes + whole
+        return 100 * parts / max(1, wholes)
+
+
+@register
+class GLEUEvaluator(_RatioMetric):
+    """`gleu`: the share of 1- to 4-grams matched, on the side that has more of them (Wu et al., 2016)."""
+
+    name = "gleu"
+
+    def _counts(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        found, wanted = Counter(_ngrams(hypothesis)), Counter(_ngrams(reference))
+        return (found & wanted).total(), max(found.total(), wanted.total())
+
+
+class _CaseFoldingMetric(_RatioMetric):
+    """A metric that ignores letter case unless told otherwise.
+
+    Args:
+        case_sensitive: False lower-cases both sides.
+    """
+
+    def __init__(self, *, case_sensitive: bool = False) -> None:
+        self.case_sensitive = case_sensitive
+
+    def _tokens(self, line: str) -> list[str]:
+        return split_tokens(line if self.case_sensitive else line.lower())
+
+
+@register
+class WEREvaluator(_CaseFoldingMetric):
+    """`wer`: token edits per token of reference. Lower is better, and it can pass 100."""
+
+    name = "wer"
+    higher_is_better = False
+
+    def _counts(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        return _edits(self._tokens(hypothesis), self._tokens(reference))
+
+
+@register
+class CEREvaluator(_CaseFoldingMetric):
+    """`cer`: character edits per character of reference, spaces aside. Lower is better, and it can pass 100."""
+
+    name = "cer"
+    higher_is_better = False
+
+    def _counts(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        return _edits("".join(self._tokens(hypothesis)), "".join(self._tokens(reference)))
+
+
+@register
+class SequenceAccuracyEvaluator(_CaseFoldingMetric):
+    """`accuracy`: the share of lines whose tokens are all right."""
+
+    name = "accuracy"
+
+    def _counts(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        return int(self._tokens(hypothesis) == self._tokens(reference)), 1
+
+
+def _ngrams(line: str) -> Iterator[tuple[str, ...]]:
+    tokens = split_tokens(line)
+    return (tuple(tokens[start : start + n]) for n in range(1, 5) for start in range(len(tokens) - n + 1))
+
+
+def _edits(hypothesis: Sequence[str], reference: Sequence[str]) -> tuple[int, int]:
+    from rapidfuzz.distance import Levenshtein
+
+    return Levenshtein.distance(hypothesis, reference), len(reference)

@@ -1,0 +1,31 @@
+"""How a regimen or an evaluation gets a loss from a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xnmt_like.config import register
+from xnmt_like.models.base import Loss, Model, sum_losses
+
+
+class LossCalculator:
+    """The base class of training losses. Define `example_loss`, and `__call__` too to batch by hand."""
+
+    def example_loss(self, model: Model, example: Any) -> Loss:
+        raise NotImplementedError(f"{type(self).__name__} must define example_loss(model, example).")
+
+    def __call__(self, model: Model, examples: Sequence[Any]) -> Loss:
+        """The sum of the examples' losses."""
+        return sum_losses([self.example_loss(model, example) for example in examples])
+
+
+@register
+class MLELoss(LossCalculator):
+    """The model's own loss: for the built-in models, the negative log-likelihood of the reference."""
+
+    def example_loss(self, model: Model, example: Any) -> Loss:
+        return model(example)
+
+    def __call__(self, model: Model, examples: Sequence[Any]) -> Loss:
+        if type(self).example_loss is not MLELoss.example_loss:
+            return super().__call__(model, examples)
+        return model.batch_loss(examples)
