@@ -1,5 +1,9 @@
 """The registry of components, and recipes: parse, merge, check, build. It knows nothing of training."""
 
+from xnmt_like.config.building import Builder
+from xnmt_like.config.descriptions import describe, plugins_of, rebuild
+from xnmt_like.config.experiment import ExperimentSpec, FileOption
+from xnmt_like.config.help import ComponentHelp, OptionHelp, component_help, components_by_kind
 from xnmt_like.config.options import (
     Count,
     DefaultComponent,
@@ -13,20 +17,37 @@ from xnmt_like.config.options import (
     WeightNoise,
     Writes,
 )
+from xnmt_like.config.plugins import load_plugins
+from xnmt_like.config.recipe import Recipe, load_recipe
 from xnmt_like.config.registry import register, registered
+from xnmt_like.config.view import Options
 
 __all__ = [
+    "Builder",
+    "ComponentHelp",
     "Count",
     "DefaultComponent",
     "DefaultRef",
     "Dropout",
+    "ExperimentSpec",
+    "FileOption",
     "Incidental",
     "InputFile",
     "LayerDim",
+    "OptionHelp",
+    "Options",
     "OutputFile",
     "Reads",
+    "Recipe",
     "WeightNoise",
     "Writes",
+    "component_help",
+    "components_by_kind",
+    "describe",
+    "load_plugins",
+    "load_recipe",
+    "plugins_of",
+    "rebuild",
     "register",
     "registered",
 ]

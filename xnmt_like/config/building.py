@@ -1,0 +1,104 @@
+"""Calls the constructors: children first, in the order of each signature, and each of them once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from xnmt_like.config.items import Group, Item, Link, Opaque, Part, Plain, Steps, descend, steps_of, walk
+from xnmt_like.config.nodes import list_index
+from xnmt_like.config.registry import built_with
+from xnmt_like.config.view import placed
+from xnmt_like.files.errors import RecipeError
+
+Substitute: TypeAlias = Callable[[str, Any, dict[str, Any]], Any]
+_ABSENT = object()
+
+
+class Builder:
+    """Builds one experiment, a part at a time.
+
+    `substitute(path, component, options)` is asked before each constructor or factory is called, and may return an
+    object to use in its place, or None.
+    """
+
+    def __init__(self, root: Item, substitute: Substitute | None = None) -> None:
+        self._root, self._substitute = root, substitute
+        self._built: dict[Item, Any] = {}
+
+    def get(self, path: str = "") -> Any:
+        """The object at a dotted path, built with only what it needs. A path that leads nowhere is a KeyError."""
+        item, rest = descend(self._root, steps_of(path))
+        is_product = isinstance(item, Link) or (isinstance(item, Part) and item.registration.factory)
+        found = _follow(self._build(item), rest) if is_product or not rest else _ABSENT
+        if found is _ABSENT:
+            raise KeyError(path)
+        return found
+
+    def paths_of(self, base_class: type) -> list[str]:
+        """The paths of the components of this class (for a factory, by its return annotation), each once."""
+        parts = (item for item in walk(self._root) if isinstance(item, Part))
+        return [part.slot.path for part in parts if issubclass(part.registration.product or object, base_class)]
+
+    def _build(self, item: Item) -> Any:
+        if item not in self._built:
+            self._built[item] = self._make(item)
+        return self._built[item]
+
+    def _make(self, item: Item) -> Any:
+        if isinstance(item, Plain | Opaque):
+            return item.value
+        if isinstance(item, Group):
+            return item.assemble([self._build(child) for child in item.children.values()])
+        if isinstance(item, Part):
+            return self._checked(self._construct(item), item, item)
+        if isinstance(item, Link):
+            return self._linked(item)
+        raise item.slot.place.mistake(f"{item.slot.label} has a mistake, so it cannot be built.")
+
+    def _construct(self, part: Part) -> Any:
+        options = {name: self._build(child) for name, child in part.children.items() if not child.is_own_default}
+        try:
+            if self._substitute is not None:
+                substitute = self._substitute(part.slot.path, part.registration.component, options)
+                if substitute is not None:
+                    return substitute
+            return part.registration.build(options)
+        except ValueError as error:
+            if isinstance(error, RecipeError) or (mistake := placed(error, part)) is error:
+                raise
+            raise mistake from error
+
+    def _linked(self, link: Link) -> Any:
+        found = _follow(self._build(link.target), link.attributes)
+        if found is not _ABSENT:
+            return found if link.attributes else self._checked(found, link, link.target)
+        if link.otherwise is not None:
+            return self._build(link.otherwise)
+        message = f"{link.slot.label} refers to {link.target_path}, which does not exist. Give it a value of its own."
+        raise link.slot.place.mistake(message)
+
+    def _checked(self, built: Any, item: Item, source: Item) -> Any:
+        """Only now is it known what a factory makes."""
+        shape = item.slot.option.shape
+        wants_component = any(form.kind == "component" for form in shape.forms)
+        is_product = isinstance(source, Part) and source.registration.factory
+        if is_product and wants_component and built is not None and not shape.takes(type(built)):
+            found = f"the {type(built).__name__} at {source.slot.path}"
+            raise item.slot.place.mistake(f"{item.slot.label} takes {shape.in_words()}, not {found}.")
+        return built
+
+
+def _follow(value: Any, attributes: Steps) -> Any:
+    for name in attributes:
+        index = list_index(name)
+        if isinstance(value, Mapping):
+            value = value.get(name, _ABSENT)
+        elif isinstance(value, Sequence) and index is not None:
+            value = value[index] if index < len(value) else _ABSENT
+        elif name.startswith("_"):  # a recipe names options, and must not reach into Python's insides
+            return _ABSENT
+        else:
+            _, options = built_with(value) or (None, {})
+            value = getattr(value, name, options.get(name, _ABSENT))
+        if value is _ABSENT:
+            break
+    return value

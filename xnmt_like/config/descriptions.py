@@ -1,0 +1,136 @@
+"""Writes down how a component was built, and builds it again from that."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from xnmt_like.config.building import Builder, Substitute
+from xnmt_like.config.items import Slot
+from xnmt_like.config.linking import link
+from xnmt_like.config.merging import ANYTHING
+from xnmt_like.config.nodes import REF, Entry, Mapping, Node, Scalar, Sequence, mapping_of, natural_value, scalar_of
+from xnmt_like.config.parsing import parse_file
+from xnmt_like.config.plugins import spec_of
+from xnmt_like.config.reading import Findings, Reader
+from xnmt_like.config.registry import Registration, built_with
+from xnmt_like.config.writing import to_yaml
+from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError
+
+FORMAT = 1
+_FILE = "File"
+
+
+def describe(component: Any, folder: Path) -> str:
+    """YAML from which `rebuild` makes an equal component, once it is saved in `folder`.
+
+    Parts that have files write them there, in `saved_options(folder, name)`.
+    """
+    node = _Describer(Path(folder)).node(component, ())
+    return to_yaml(mapping_of({"format": scalar_of(FORMAT), "component": node}))
+
+
+class _Describer:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._seen: dict[int, tuple[Any, str]] = {}  # holding the object keeps its id from being used again
+
+    def node(self, value: Any, steps: tuple[str, ...]) -> Node:
+        if id(value) in self._seen:
+            return mapping_of({"path": scalar_of(self._seen[id(value)][1])}, REF)
+        if (origin := built_with(value)) is not None:
+            return self._component(value, *origin, steps)
+        if isinstance(value, list | tuple | set | frozenset):
+            items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            return Sequence(tuple(self.node(item, (*steps, str(index))) for index, item in enumerate(items)))
+        if isinstance(value, Path) and (file := Path(os.path.abspath(value))).is_relative_to(self._absolute_folder):
+            return Scalar(file.relative_to(self._absolute_folder).as_posix(), quoted=True, tag=_FILE)
+        try:
+            if isinstance(value, dict):
+                pairs = [(scalar_of(key), item) for key, item in value.items()]
+                return Mapping({key.text: Entry(key, self.node(item, (*steps, key.text))) for key, item in pairs})
+            return scalar_of(value)
+        except TypeError as error:
+            name = getattr(value, "__name__", type(value).__name__)
+            problem = f"Cannot save {'.'.join(steps) or 'the component'}: {name} is not plain data or registered."
+            raise XnmtLikeError(f"{problem} Put @register on it.") from error
+
+    @property
+    def _absolute_folder(self) -> str:
+        return os.path.abspath(self._folder)
+
+    def _component(self, value: Any, made_by: Registration, options: dict[str, Any], steps: tuple[str, ...]) -> Node:
+        path = ".".join(steps)
+        self._seen[id(value)] = (value, path)
+        if hasattr(value, "saved_options") and not made_by.factory:
+            options = value.saved_options(self._folder, path or made_by.tag)
+        nodes, known = {}, made_by.signature.options
+        for name in dict.fromkeys([*known, *options]):
+            if name not in options or made_by.signature.option(name) is None:
+                continue
+            try:
+                nodes[name] = self.node(options[name], (*steps, name))
+            except XnmtLikeError as error:
+                is_default = name in known and options[name] is known[name].default
+                if not is_default or not isinstance(error.__cause__, TypeError):
+                    raise
+        return mapping_of(nodes, made_by.tag)
+
+
+def rebuild(path: str | os.PathLike[str], substitute: Substitute | None = None) -> Any:
+    """Builds the component of a description. The plugins that define its parts must be loaded."""
+    findings = Findings()
+    top = parse_file(path, findings.mistakes)
+    version, node = (top.get("format"), top.get("component")) if isinstance(top, Mapping) else (None, None)
+    number = natural_value(version.text) if isinstance(version, Scalar) else None
+    if isinstance(number, int) and number > FORMAT:
+        raise InputError(f"This has format {number}, and we read up to {FORMAT}. Upgrade xnmt-like to open it.", path)
+    if number != FORMAT or node is None:
+        raise InputError("This is not the description of a saved component: it lacks 'format' or 'component'.", path)
+    reader = Reader(findings, None)
+    root = reader.read(_with_files(node, Path(path).parent), Slot((), ANYTHING, "The component", node.place))
+    link(root, reader)
+    if findings.mistakes:
+        raise RecipeError(findings.mistakes)
+    return Builder(root, substitute).get()
+
+
+def _with_files(node: Node, folder: Path) -> Node:
+    if isinstance(node, Scalar):
+        return Scalar(str(folder / node.text), node.place, quoted=True) if node.tag == _FILE else node
+    if isinstance(node, Sequence):
+        return replace(node, items=tuple(_with_files(item, folder) for item in node.items))
+    entries = {name: Entry(key, _with_files(value, folder)) for name, (key, value) in node.entries.items()}
+    return replace(node, entries=entries)
+
+
+def plugins_of(component: Any) -> list[Path | str]:
+    """What `load_plugins` needs before `rebuild`: a Path for each plugin file, and a name for each module.
+
+    Components that the running script defines itself are left out, as loading them would run that script again.
+    """
+    names = []
+    for registration in _registrations_in(component, set()):
+        # Parents first: a plugin may import the one that defines its base class.
+        makers = reversed(registration.component.__mro__) if registration.is_class else [registration.component]
+        for maker in makers:
+            module = sys.modules.get(maker.__module__)
+            if module is None or module.__name__ == "__main__" or module.__name__.startswith("xnmt_like."):
+                continue
+            if maker is registration.component or isinstance(spec_of(module), Path):
+                names.append(spec_of(module))
+    return list(dict.fromkeys(names))
+
+
+def _registrations_in(value: Any, seen: set[int]) -> Iterator[Registration]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if (origin := built_with(value)) is not None:
+        yield origin[0]
+        value = origin[1]
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _registrations_in(item, seen)

@@ -1,0 +1,139 @@
+"""An experiment with its values read and its defaults filled in: what is checked, shown and built."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from xnmt_like.config.nodes import Node, Place
+from xnmt_like.config.options import Reads, Writes
+from xnmt_like.config.registry import Registration
+from xnmt_like.config.signatures import Option
+
+Steps: TypeAlias = tuple[str, ...]
+
+
+def steps_of(path: str) -> Steps:
+    return tuple(path.split(".")) if path else ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A position in the experiment, and what it takes."""
+
+    steps: Steps
+    option: Option
+    label: str  # how messages name it
+    place: Place
+    given: bool = True  # whether the recipe wrote it
+    links: tuple[tuple[Steps, Steps], ...] = ()  # `linked_options` of the components above: (option, target)
+
+    @property
+    def path(self) -> str:
+        return ".".join(self.steps)
+
+
+@dataclass(eq=False)
+class Item:
+    slot: Slot
+    children: dict[str, "Item"] = field(default_factory=dict, kw_only=True)
+    is_own_default: bool = field(default=False, kw_only=True)  # the constructor needs no telling
+
+
+@dataclass(eq=False)
+class Plain(Item):
+    value: Any
+    portable: Any  # as a recipe would write it, with the placeholders of its surroundings left standing
+    file: Reads | Writes | None = None
+
+
+@dataclass(eq=False)
+class Opaque(Item):
+    """A parameter's default that no recipe could write, such as a function."""
+
+    value: Any
+
+
+@dataclass(eq=False)
+class Group(Item):
+    """A list or a mapping."""
+
+    container: Any
+    keys: list[Any] | None = None
+
+    def assemble(self, values: list[Any]) -> Any:
+        return self.container(values if self.keys is None else dict(zip(self.keys, values, strict=True)))
+
+
+@dataclass(eq=False)
+class Part(Item):
+    """A component. Its children are its options, in the order of its signature."""
+
+    registration: Registration
+
+
+@dataclass(eq=False)
+class Reference(Item):
+    """A `!Ref`, or an option left out, that has yet to be looked up."""
+
+    paths: list[Steps]
+    name: str | None = None
+    default: Node | None = None
+
+
+@dataclass(eq=False)
+class Link(Item):
+    """The very object that `target` builds, or an attribute of it, which a factory's product may turn out to lack."""
+
+    target: Item
+    attributes: Steps = ()
+    otherwise: Item | None = None
+
+    @property
+    def target_path(self) -> str:
+        return ".".join((*self.target.slot.steps, *self.attributes))
+
+
+@dataclass(eq=False)
+class Missing(Item):
+    """A required option that is left out, unless a shared group fills it."""
+
+
+@dataclass(eq=False)
+class Broken(Item):
+    """Stands for a value whose mistake is already reported."""
+
+
+def walk(item: Item) -> Iterator[Item]:
+    yield item
+    for child in item.children.values():
+        yield from walk(child)
+
+
+def is_plain(item: Item) -> bool:
+    return isinstance(item, Plain) or (isinstance(item, Group) and all(map(is_plain, item.children.values())))
+
+
+def plain_value(item: Item) -> Any:
+    if isinstance(item, Group):
+        return item.assemble([plain_value(child) for child in item.children.values()])
+    return item.value if isinstance(item, Plain) else item
+
+
+def portable_value(item: Item) -> Any:
+    if isinstance(item, Group):
+        values = [portable_value(child) for child in item.children.values()]
+        return values if item.keys is None else dict(zip(item.keys, values, strict=True))
+    return item.portable if isinstance(item, Plain) else item
+
+
+def descend(item: Item, steps: Steps) -> tuple[Item, Steps]:
+    """Follows a path, through links, as far as it goes. Returns the last item and the steps that remain."""
+    for index in range(len(steps) + 1):
+        if isinstance(item, Link):
+            if item.attributes:
+                return item, steps[index:]
+            item = item.target
+        if index == len(steps) or steps[index] not in item.children:
+            return item, steps[index:]
+        item = item.children[steps[index]]
+    return item, ()

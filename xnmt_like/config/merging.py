@@ -1,0 +1,135 @@
+"""Lays what a recipe says over what it inherits: tags, `kwargs`, dotted keys and `!Default`."""
+
+from dataclasses import replace
+
+from xnmt_like.config import limits
+from xnmt_like.config.nodes import DEFAULT, REF, Entry, Mapping, Node, Scalar, Sequence, in_words, list_index, node_of
+from xnmt_like.config.parsing import too_deep
+from xnmt_like.config.registry import Registration, registration_of, registrations
+from xnmt_like.config.shapes import Shape
+from xnmt_like.config.signatures import Option
+from xnmt_like.files.errors import InputError
+
+ANYTHING = Option("", Shape(object))
+
+
+def merge(base: Node | None, over: Node, option: Option, mistakes: list[InputError], depth: int = 0) -> Node:
+    """`over` laid on `base`, as a value of `option`. In the result every mapping that is a component has its tag."""
+    if depth > limits.MAX_DEPTH:
+        raise too_deep(over.place)
+    if isinstance(over, Scalar):
+        return over
+    if isinstance(over, Sequence):
+        items = (merge(None, item, _item(option, index), mistakes, depth + 1) for index, item in enumerate(over.items))
+        return replace(over, items=tuple(items))
+    if over.dotted:
+        base = base or _default_container(option, over)
+        if isinstance(base, Sequence):
+            return _merge_item(base, over, option, mistakes, depth)
+    inherited = base if isinstance(base, Mapping) else Mapping({}, over.place)
+    tag = over.tag or inherited.tag or implied_tag(option)
+    if tag != inherited.tag:
+        inherited = _under_tag(inherited, tag, option, mistakes, depth)
+    elif over.tag == REF:
+        inherited = Mapping()
+    entries = dict(inherited.entries)
+    for key, value in over.entries.values() if tag is None else _component_entries(over, mistakes):
+        old = entries.get(key.text)
+        if value.tag == DEFAULT:
+            entries.pop(key.text, None)
+        else:
+            inner = _inner_option(tag, key.text, option)
+            entries[key.text] = Entry(key, merge(old.value if old else None, value, inner, mistakes, depth + 1))
+    return Mapping(entries, over.place if over.tag else inherited.place, tag)
+
+
+def implied_tag(option: Option) -> str | None:
+    """The component that a mapping with no tag stands for: the option's default, or else the class it asks for."""
+    if option.default_component is not None:
+        default = registration_of(option.default_component.component)
+        return default.tag if default else None
+    if option.shape.containers("dict"):
+        return None
+    wanted = [registration_of(form.origin) for form in option.shape.forms if form.kind == "component"]
+    return wanted[0].tag if len(wanted) == 1 and wanted[0] else None
+
+
+def _under_tag(old: Mapping, tag: str | None, option: Option, mistakes: list[InputError], depth: int) -> Mapping:
+    """The inherited options that carry over to another tag."""
+    if old.tag is None and old.entries and tag != REF:
+        merged = merge(None, replace(old, tag=tag), option, mistakes, depth)
+        return merged if isinstance(merged, Mapping) else old
+    before, after = registrations().get(old.tag or ""), registrations().get(tag or "")
+    if after is None or old.tag == REF:
+        return Mapping({}, old.place, tag)
+    # A misspelt option belongs to neither component; it stays, to be reported.
+    kept = {key: entry for key, entry in old.entries.items() if _takes(after, key) or not _takes(before, key)}
+    return Mapping(kept, old.place, tag)
+
+
+def _takes(registration: Registration | None, key: str) -> bool:
+    return registration is None or registration.signature.option(key) is not None
+
+
+def _component_entries(mapping: Mapping, mistakes: list[InputError]) -> list[Entry]:
+    """The entries with `kwargs` spread out, and the dotted keys last, as nested mappings."""
+    entries = dict(mapping.entries)
+    while "kwargs" in entries:
+        key, extra = entries.pop("kwargs")
+        if not isinstance(extra, Mapping):
+            mistakes.append(key.place.mistake(f"'kwargs' takes a mapping of options, not {in_words(extra)}."))
+            break
+        for name, entry in extra.entries.items():
+            if name in entries:
+                message = f"{name!r} is given both here and in 'kwargs' ({entry.key.place}). Remove one."
+                mistakes.append(entries[name].key.place.mistake(message))
+            entries.setdefault(name, entry)
+    return [_nested(entry) for entry in sorted(entries.values(), key=lambda entry: entry.key.text.count("."))]
+
+
+def _nested(entry: Entry) -> Entry:
+    *steps, last = entry.key.text.split(".")
+    place = entry.key.place
+    if len(steps) > limits.MAX_DEPTH:
+        raise too_deep(place)
+    entry = Entry(Scalar(last, place), entry.value)
+    for step in reversed(steps):
+        entry = Entry(Scalar(step, place), Mapping({entry.key.text: entry}, place, dotted=True))
+    return entry
+
+
+def _default_container(option: Option, over: Mapping) -> Node | None:
+    """What a dotted key reaches into when the recipe has not given the option."""
+    try:
+        if isinstance(option.default, list | tuple | dict):
+            return node_of(option.default, over.place)
+    except TypeError:
+        return None
+    is_index = list_index(next(iter(over.entries))) is not None
+    is_list = is_index and any(form.kind == "list" for form in option.shape.forms)
+    return Sequence((), over.place) if is_list else None
+
+
+def _merge_item(base: Sequence, over: Mapping, option: Option, mistakes: list[InputError], depth: int) -> Sequence:
+    ((key, value),) = over.entries.values()
+    index, count = list_index(key.text), len(base.items)
+    appends = index == count and not (isinstance(value, Mapping) and value.dotted)
+    if index is None or (index >= count and not appends):
+        known = f"its items are numbered 0 to {count - 1}" if count else "it is empty"
+        mistakes.append(key.place.mistake(f"The list {option.name!r} has no item {key.text!r}: {known}."))
+        return base
+    item = merge(None if appends else base.items[index], value, _item(option, index), mistakes, depth + 1)
+    return replace(base, items=(*base.items[:index], item, *base.items[index + 1 :]))
+
+
+def _item(option: Option, index: int) -> Option:
+    forms = option.shape.containers("list")
+    return Option(option.name, forms[0].item(index)) if forms else ANYTHING
+
+
+def _inner_option(tag: str | None, key: str, option: Option) -> Option:
+    if tag is None:
+        forms = option.shape.containers("dict")
+        return Option(key, forms[0].arguments[-1] if forms else ANYTHING.shape)
+    registration = registrations().get(tag)
+    return (registration.signature.option(key) if registration else None) or Option(key, ANYTHING.shape)

@@ -1,0 +1,132 @@
+"""Loading a recipe: parse, load plugins, merge, read by type, link, check."""
+
+import collections.abc as abc
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xnmt_like.config.experiment import ExperimentSpec, written_out
+from xnmt_like.config.items import Slot
+from xnmt_like.config.linking import link
+from xnmt_like.config.nodes import Mapping, Node, Scalar, mapping_of, node_of
+from xnmt_like.config.outline import merged_experiments, read_outline
+from xnmt_like.config.parsing import parse_file, parse_setting
+from xnmt_like.config.placeholders import Placeholders, Surroundings
+from xnmt_like.config.plugins import files_of, load_modules, spec_of
+from xnmt_like.config.reading import Findings, Reader
+from xnmt_like.config.registry import Registration, registration_of
+from xnmt_like.config.shapes import Shape
+from xnmt_like.config.signatures import Option
+from xnmt_like.config.view import own_checks
+from xnmt_like.config.writing import to_yaml
+from xnmt_like.files.errors import InputError, RecipeError, suggest
+
+
+@dataclass
+class Recipe:
+    """The experiments of one file, in its order. Nothing should be built while there are `mistakes`."""
+
+    path: Path
+    experiments: dict[str, ExperimentSpec]
+    mistakes: list[InputError]
+    warnings: list[InputError]
+    plugin_files: list[Path]
+    _plugin_specs: list[Path | str] = field(repr=False)
+
+    def show(self, names: abc.Iterable[str] | None = None) -> str:
+        """The experiments with everything merged and filled in, as a recipe that can be saved in any folder."""
+        chosen = list(self.experiments if names is None else names)
+        for name in chosen:
+            if name not in self.experiments:
+                raise InputError(f"There is no experiment {name!r}. {suggest(name, self.experiments)}", self.path)
+        absent = [name for name in self.experiments if name not in chosen]
+        sections = {"plugins": node_of(self._plugin_specs)} if self._plugin_specs else {}
+        sections |= {name: written_out(self.experiments[name], absent) for name in chosen}
+        return "\n".join(to_yaml(mapping_of({name: node}), in_block=True) for name, node in sections.items())
+
+
+def load_recipe(
+    path: str | os.PathLike[str],
+    *,
+    root: type,
+    settings: abc.Sequence[str] = (),
+    placeholders: abc.Mapping[str, str] | None = None,
+) -> Recipe:
+    """Reads and checks a recipe whose experiments are of the registered class `root`. `settings` are `PATH=VALUE`.
+
+    Raises a RecipeError only when nothing more can be checked. Other mistakes are in the result.
+    """
+    registration = registration_of(root)
+    if registration is None:
+        raise TypeError(f"{root.__name__} is not registered.")
+    findings = Findings()
+    try:
+        return _load(path, registration, settings, placeholders or {}, findings)
+    except InputError as error:
+        raise RecipeError([*findings.mistakes, error]) from error
+
+
+def _load(
+    path: str | os.PathLike[str],
+    root: Registration,
+    settings: abc.Sequence[str],
+    placeholders: abc.Mapping[str, str],
+    findings: Findings,
+) -> Recipe:
+    mistakes, folder = findings.mistakes, os.path.dirname(path) or "."
+    overrides = _parse_settings(settings, mistakes)
+    top = parse_file(path, mistakes)
+    outline = read_outline(top, mistakes)
+    specs = [(spec.text.replace("{EXP_DIR}", os.path.abspath(folder)), spec.place) for spec in outline.plugins]
+    plugins = load_modules(list(specs), Path(folder))
+    surroundings = Surroundings(folder, placeholders)
+    experiments = {
+        name: _resolve(name, node, root, surroundings, findings)
+        for name, node in merged_experiments(outline, root, overrides, mistakes).items()
+    }
+    if not experiments and not mistakes:
+        mistakes.append(top.place.mistake("The recipe has no experiment to run. Add one, as in 'first: {}'."))
+    found, doubted = _in_order(mistakes), _in_order(findings.warnings)
+    return Recipe(Path(path), experiments, found, doubted, files_of(plugins), [spec_of(module) for module in plugins])
+
+
+def _parse_settings(settings: abc.Sequence[str], mistakes: list[InputError]) -> list[Mapping]:
+    parsed = []
+    for setting in settings:
+        try:
+            parsed.append(parse_setting(setting, mistakes))
+        except InputError as error:
+            mistakes.append(error)
+    return parsed
+
+
+def _resolve(
+    name: str, node: Mapping, root: Registration, surroundings: Surroundings, findings: Findings
+) -> ExperimentSpec:
+    node, own = _own_placeholders(node)
+    placeholders = Placeholders(surroundings, name, own, node.place)
+    reader = Reader(findings, placeholders)
+    item = reader.read(node, Slot((), Option(name, Shape(root.component)), f"The experiment {name!r}", node.place))
+    link(item, reader)
+    findings.mistakes += own_checks(item)
+    return ExperimentSpec(name, item, placeholders.folder)
+
+
+def _own_placeholders(node: Mapping) -> tuple[Mapping, dict[str, str]]:
+    """Reads `exp_global.placeholders`. An EXP_DIR there says where the experiment came from, and is no option of it."""
+    exp_global = node.get("exp_global")
+    table: Node | None = exp_global.get("placeholders") if isinstance(exp_global, Mapping) else None
+    if not isinstance(exp_global, Mapping) or not isinstance(table, Mapping):
+        return node, {}
+    own = {name: value.text for name, (_, value) in table.entries.items() if isinstance(value, Scalar)}
+    if "EXP_DIR" in own:
+        rest = table.without("EXP_DIR")
+        exp_global = exp_global.with_value("placeholders", rest) if rest.entries else exp_global.without("placeholders")
+        node = node.with_value("exp_global", exp_global)
+    return node, own
+
+
+def _in_order(found: list[InputError]) -> list[InputError]:
+    """By line, and each once: experiments that inherit a mistake all find it."""
+    unique = {str(mistake): mistake for mistake in found}.values()
+    return sorted(unique, key=lambda mistake: (mistake.line is None, mistake.line or 0))
