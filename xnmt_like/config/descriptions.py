@@ -13,11 +13,12 @@ from xnmt_like.config.linking import link
 from xnmt_like.config.merging import ANYTHING
 from xnmt_like.config.nodes import REF, Entry, Mapping, Node, Scalar, Sequence, mapping_of, natural_value, scalar_of
 from xnmt_like.config.parsing import parse_file
-from xnmt_like.config.plugins import spec_of
+from xnmt_like.config.plugins import specs_of
 from xnmt_like.config.reading import Findings, Reader
 from xnmt_like.config.registry import Registration, built_with
 from xnmt_like.config.writing import to_yaml
 from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError
+from xnmt_like.files.formats import require_format
 
 FORMAT = 1
 _FILE = "File"
@@ -84,11 +85,9 @@ def rebuild(path: str | os.PathLike[str], substitute: Substitute | None = None) 
     findings = Findings()
     top = parse_file(path, findings.mistakes)
     version, node = (top.get("format"), top.get("component")) if isinstance(top, Mapping) else (None, None)
-    number = natural_value(version.text) if isinstance(version, Scalar) else None
-    if isinstance(number, int) and number > FORMAT:
-        raise InputError(f"This has format {number}, and we read up to {FORMAT}. Upgrade xnmt-like to open it.", path)
-    if number != FORMAT or node is None:
-        raise InputError("This is not the description of a saved component: it lacks 'format' or 'component'.", path)
+    require_format(natural_value(version.text) if isinstance(version, Scalar) else None, FORMAT, path)
+    if node is None:
+        raise InputError("is damaged: it describes no component.", path)
     reader = Reader(findings, None)
     root = reader.read(_with_files(node, Path(path).parent), Slot((), ANYTHING, "The component", node.place))
     link(root, reader)
@@ -111,7 +110,7 @@ def plugins_of(component: Any) -> list[Path | str]:
 
     Components that the running script defines itself are left out, as loading them would run that script again.
     """
-    names = []
+    specs: list[Path | str] = []
     for registration in _registrations_in(component, set()):
         # Parents first: a plugin may import the one that defines its base class.
         makers = reversed(registration.component.__mro__) if registration.is_class else [registration.component]
@@ -119,9 +118,8 @@ def plugins_of(component: Any) -> list[Path | str]:
             module = sys.modules.get(maker.__module__)
             if module is None or module.__name__ == "__main__" or module.__name__.startswith("xnmt_like."):
                 continue
-            if maker is registration.component or isinstance(spec_of(module), Path):
-                names.append(spec_of(module))
-    return list(dict.fromkeys(names))
+            specs += [spec for spec in specs_of(module) if maker is registration.component or isinstance(spec, Path)]
+    return list(dict.fromkeys(specs))
 
 
 def _registrations_in(value: Any, seen: set[int]) -> Iterator[Registration]:

@@ -1,6 +1,6 @@
 """Runs the Python files and modules that register a user's components."""
 
-import hashlib
+import ast
 import importlib
 import importlib.metadata
 import importlib.util
@@ -9,15 +9,32 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
 from xnmt_like.config.nodes import Place
 from xnmt_like.config.registry import Registration, activate, registration_of
+from xnmt_like.files.digest import digest
 from xnmt_like.files.errors import InputError, XnmtLikeError, suggest
 
 ENTRY_POINT_GROUP = "xnmt_like.plugins"
-_DIGEST = "__xnmt_plugin_digest__"
+_SOURCE = "__xnmt_plugin_source__"
+
+
+@dataclass
+class _Source:
+    """Kept on a module that came from a plugin file."""
+
+    digest: str
+    copies: list[Path] = field(default_factory=list)  # a saved model holds one, and may be deleted at any time
+    siblings: list[ModuleType] = field(default_factory=list)  # the files beside it that it imports
+
+
+@dataclass(frozen=True)
+class Plugin:
+    spec: Path | str  # loads it again from any folder
+    files: list[Path]
 
 
 def load_plugins(specs: Iterable[str | os.PathLike[str]] = (), base_folder: str | os.PathLike[str] = ".") -> list[Path]:
@@ -25,39 +42,60 @@ def load_plugins(specs: Iterable[str | os.PathLike[str]] = (), base_folder: str 
 
     Loading one again, or a copy of it, is harmless. A plugin that fails raises an InputError.
     """
-    modules = load_modules([(os.fspath(spec), None) for spec in specs], Path(base_folder))
-    return files_of(modules)
+    plugins = load_placed([(os.fspath(spec), None) for spec in specs], Path(base_folder))
+    return files_of(plugins)
 
 
-def load_modules(specs: list[tuple[str, Place | None]], folder: Path) -> list[ModuleType]:
+def load_placed(specs: Iterable[tuple[str, Place | None]], folder: Path) -> list[Plugin]:
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         with _explained(f"The installed plugin {entry_point.name!r}", None):
             entry_point.load()
-    modules: list[ModuleType] = []
+    plugins: dict[ModuleType, Plugin] = {}
     owners: dict[str, Registration] = {}
     for spec, place in specs:
         with _explained(f"The plugin {spec!r}", place):
-            module = _load(spec, folder)
-            _claim_tags(module, owners)
-        if module not in modules:
-            modules.append(module)
-    return modules
+            module, plugin = _load(spec, folder)
+            for member in _with_siblings(module):
+                _claim_tags(member, owners)
+        plugins.setdefault(module, plugin)
+    return list(plugins.values())
 
 
-def files_of(modules: list[ModuleType]) -> list[Path]:
-    return [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
+def files_of(plugins: list[Plugin]) -> list[Path]:
+    return list(dict.fromkeys(file for plugin in plugins for file in plugin.files))
 
 
-def spec_of(module: ModuleType) -> Path | str:
-    """What loads this module again from any folder: its file if it was loaded as one, or else its name."""
-    return Path(module.__file__ or "") if _DIGEST in vars(module) else module.__name__
+def specs_of(module: ModuleType) -> list[Path | str]:
+    """What loads this module again: its name, or for a plugin file the files that it imports and then its own."""
+    if _SOURCE not in vars(module):
+        return [module.__name__]
+    return [_best_copy(vars(member)[_SOURCE]) for member in _with_siblings(module)]
 
 
-def _load(spec: str, folder: Path) -> ModuleType:
+def _best_copy(source: _Source) -> Path:
+    existing = [path for path in source.copies if path.is_file()] or source.copies
+    return next((path for path in existing if path.is_file() and digest(path) == source.digest), existing[0])
+
+
+def _with_siblings(module: ModuleType, importers: tuple[ModuleType, ...] = ()) -> list[ModuleType]:
+    siblings = vars(module)[_SOURCE].siblings if _SOURCE in vars(module) else []
+    others = [sibling for sibling in siblings if sibling is not module and sibling not in importers]
+    return [
+        *dict.fromkeys(member for other in others for member in _with_siblings(other, (*importers, module))),
+        module,
+    ]
+
+
+def _load(spec: str, folder: Path) -> tuple[ModuleType, Plugin]:
     if spec.endswith(".py") or "/" in spec or os.sep in spec:
         return _load_file(folder / os.path.expanduser(spec))
     if os.path.isfile(folder / f"{spec}.py"):
         return _load_file(folder / f"{spec}.py")
+    module = _import(spec, folder)
+    return module, Plugin(spec, [Path(file)] if (file := getattr(module, "__file__", None)) else [])
+
+
+def _import(spec: str, folder: Path) -> ModuleType:
     if not all(part.isidentifier() for part in spec.split(".")):
         raise InputError(f"The plugin {spec!r} is neither a file that ends in .py nor the name of a module.")
     try:
@@ -69,40 +107,68 @@ def _load(spec: str, folder: Path) -> ModuleType:
         raise InputError(f"There is no plugin module {spec!r}. Install it, or name its .py file.") from error
 
 
-def _load_file(path: Path) -> ModuleType:
+def _load_file(path: Path) -> tuple[ModuleType, Plugin]:
     if not os.path.isfile(path):
         beside = [file.name for file in path.parent.glob("*.py")] if os.path.isdir(path.parent) else []
         advice = suggest(path.name, beside) if beside else "Its path starts at the recipe's folder."
         raise InputError(f"There is no plugin file {path}. {advice}")
     path = path.resolve()
-    source = path.read_bytes()
-    digest = hashlib.sha256(source).hexdigest()[:16]
-    module = _already_loaded(path, digest) or _run(path, source, digest)
-    vars(module).update({"__file__": str(path), _DIGEST: digest})
-    return module
+    module = _loaded_copy(path) or _imported(path) or _run(path)
+    _note_source(module, path)
+    siblings = (path.with_name(Path(member.__file__ or "").name) for member in _with_siblings(module)[:-1])
+    return module, Plugin(path, [*filter(Path.is_file, siblings), path])
 
 
-def _already_loaded(path: Path, digest: str) -> ModuleType | None:
-    for module in list(sys.modules.values()):
-        if type(module) is ModuleType and vars(module).get(_DIGEST) == digest:
-            return module
-    imported = sys.modules.get(path.stem)  # by the user's own code, or by another plugin
-    file = getattr(imported, "__file__", None)
-    return imported if imported and file and _DIGEST not in vars(imported) and Path(file).resolve() == path else None
+def _loaded_copy(path: Path) -> ModuleType | None:
+    wanted = digest(path)
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return next((m for m in modules if _SOURCE in vars(m) and vars(m)[_SOURCE].digest == wanted), None)
 
 
-def _run(path: Path, source: bytes, digest: str) -> ModuleType:
+def _imported(path: Path) -> ModuleType | None:
+    """The module, if the user's own code has imported this file in the usual way."""
+    module = _module_at(path)
+    return module if module is not None and _SOURCE not in vars(module) else None
+
+
+def _module_at(path: Path) -> ModuleType | None:
+    module = sys.modules.get(path.stem)
+    file = getattr(module, "__file__", None)
+    return module if file and Path(file).resolve() == path else None
+
+
+def _note_source(module: ModuleType, path: Path) -> None:
+    is_new = _SOURCE not in vars(module)
+    source = vars(module).setdefault(_SOURCE, _Source(digest(path)))
+    if path not in source.copies:
+        source.copies.append(path)
+    for name in _imported_names(path) if is_new else ():
+        file = path.with_name(f"{name}.py")
+        if (sibling := _module_at(file)) is not None:
+            source.siblings.append(sibling)
+            _note_source(sibling, file)
+
+
+def _imported_names(path: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module
+
+
+def _run(path: Path) -> ModuleType:
     # Under its own name, another plugin that imports it gets the same classes. It must not hide a real module, though.
     is_free = path.stem.isidentifier() and path.stem not in sys.modules
     found = importlib.util.find_spec(path.stem) if is_free else None
     is_free = is_free and (found is None or found.origin == str(path))
-    name = path.stem if is_free else f"_xnmt_plugin_{digest}"
+    name = path.stem if is_free else f"_xnmt_plugin_{digest(path)[:16]}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     try:
         with _importable(path.parent):
             # Not through the import system, whose cached bytecode can outlive an edit made within the same second.
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except BaseException:
         del sys.modules[name]
         raise
@@ -116,8 +182,8 @@ def _claim_tags(module: ModuleType, owners: dict[str, Registration]) -> None:
         if registration is not None and registration.component.__module__ == module.__name__:
             owner = owners.setdefault(registration.tag, registration)
             if owner.component.__module__ != module.__name__:
-                first = spec_of(sys.modules[owner.component.__module__])
-                raise InputError(f"!{registration.tag} is defined by both {first} and {spec_of(module)}. Rename one.")
+                first, second = specs_of(sys.modules[owner.component.__module__])[-1], specs_of(module)[-1]
+                raise InputError(f"!{registration.tag} is defined by both {first} and {second}. Rename one.")
             activate(registration)
 
 

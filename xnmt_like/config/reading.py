@@ -1,13 +1,11 @@
 """Reads merged nodes as values of their options, and says what is wrong with those that do not fit."""
 
 import difflib
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pydantic
-
 from xnmt_like.config import limits
+from xnmt_like.config.advice import how_to_mend, suggest_tag
 from xnmt_like.config.items import (
     Broken,
     Group,
@@ -33,13 +31,13 @@ from xnmt_like.config.nodes import (
     Sequence,
     in_words,
     mapping_of,
-    natural_value,
     node_of,
 )
 from xnmt_like.config.options import DefaultComponent, Reads, Writes
 from xnmt_like.config.parsing import too_deep
 from xnmt_like.config.placeholders import Placeholders
 from xnmt_like.config.registry import Registration, registration_of, registrations
+from xnmt_like.config.scalars import read_scalar, reason_of
 from xnmt_like.config.shapes import Form, Shape
 from xnmt_like.config.signatures import NO_DEFAULT, Option
 from xnmt_like.files.errors import InputError, suggest
@@ -87,7 +85,7 @@ class Reader:
         if isinstance(node, Mapping):
             forms = forms or [form for form in slot.option.shape.forms if form.is_record]
         if not forms:
-            return self.mismatch(slot, in_words(node), _advice(node, slot.option.shape))
+            return self.mismatch(slot, in_words(node), how_to_mend(node, slot.option.shape))
         return self._first_that_fits(node, slot, forms)
 
     def default(self, slot: Slot) -> Item:
@@ -103,7 +101,7 @@ class Reader:
             item = Broken(slot)
         if not is_plain(item):
             return Opaque(slot, option.default, is_own_default=True)
-        item.is_own_default = plain_value(item) == option.default
+        item.is_own_default = "{" not in repr(option.default) or plain_value(item) == option.default
         return item
 
     def _scalar(self, node: Scalar, slot: Slot) -> Item:
@@ -113,9 +111,9 @@ class Reader:
             text = self._placeholders.expand(portable, slot.place)
         self.findings.count(len(text) // limits.CHARACTERS_PER_VALUE, slot.place)
         try:
-            value, written, form = _read_scalar(replace(node, text=text), slot.option.shape)
+            value, written, form = read_scalar(replace(node, text=text), slot.option.shape)
         except ValueError as error:
-            return self.mismatch(slot, in_words(node), str(error) or _advice(node, slot.option.shape))
+            return self.mismatch(slot, in_words(node), str(error) or how_to_mend(node, slot.option.shape))
         file = next((marker for marker in form.metadata if isinstance(marker, Reads | Writes)), None)
         is_text = isinstance(written, str) or text != portable
         return Plain(slot, value, portable if is_text else written, file if value is not None else None)
@@ -140,13 +138,13 @@ class Reader:
                 inner = _inner(slot, str(index), form.item(index), item.place, f"Item {index} of {_lower(slot.label)}")
                 group.children[str(index)] = self.read(item, inner)
         try:
-            if is_plain(group) or not form.is_record:
-                group.container, container = list if group.keys is None else dict, group.container
+            if not form.is_record:
                 form.validate(plain_value(group))
-                group.container = form.validate if form.is_record and is_plain(group) else container
+            elif is_plain(group):
+                group.container = form.validate
                 plain_value(group)
         except (ValueError, TypeError) as error:
-            return self.refuse(slot, f"{slot.label} cannot take this value: {_reason(error)}.")
+            return self.refuse(slot, f"{slot.label} cannot take this value: {reason_of(error)}.")
         return group
 
     def _dict(self, node: Mapping, slot: Slot, form: Form) -> Group:
@@ -155,7 +153,7 @@ class Reader:
         for name, (key, value) in node.entries.items():
             inner = _inner(slot, name, value_shape, key.place, f"{name!r} in {_lower(slot.label)}")
             try:
-                keys.append(_read_scalar(key, key_shape)[0])
+                keys.append(read_scalar(key, key_shape)[0])
                 children[name] = self.read(value, inner)
             except InputError:
                 raise
@@ -170,14 +168,14 @@ class Reader:
         if tag == DEFAULT:
             return self.refuse(slot, "!Default can only be the value of an option. Remove it here.")
         if registration is None and tag != REF:
-            return self.refuse(slot, f"There is no tag !{tag}. {_suggest_tag(tag, shape)}")
+            return self.refuse(slot, f"There is no tag !{tag}. {suggest_tag(tag, shape)}")
         if not isinstance(node, Mapping):
             example = "path: model.encoder" if tag == REF else "option: value"
             return self.refuse(slot, f"!{tag} takes a mapping of options, as in !{tag} {{{example}}}.")
         if registration is None:
             return self._reference(node, slot)
         part = self._part(node, slot, registration)
-        return part if registration.fits(shape) else self.mismatch(slot, f"!{tag}", _suggest_tag(tag, shape))
+        return part if registration.fits(shape) else self.mismatch(slot, f"!{tag}", suggest_tag(tag, shape))
 
     def _reference(self, node: Mapping, slot: Slot) -> Item:
         for name, (key, _) in node.without("path", "name", "default").entries.items():
@@ -241,38 +239,6 @@ class Reader:
             self.refuse(part.slot, f"{message}, or share one object with !Ref {{name: {name.text}}}.", name.place)
 
 
-def _read_scalar(node: Scalar, shape: Shape) -> tuple[Any, Any, Form]:
-    """The value, the plain data that it was made from, and the alternative that took it."""
-    natural = natural_value(node.text)
-    readings: list[Any] = [None] if node.is_null else [node.text] if natural is None else [natural, node.text]
-    if node.quoted:
-        readings.reverse()
-    if isinstance(natural, float) and natural.is_integer():
-        readings.append(int(natural))
-    forms = [form for form in shape.forms if form.kind in ("scalar", "any")]
-    # An exact type goes first, or `float | int` would turn 1 into 1.0. Paths and enums are made from text, last.
-    attempts = [(r, form, True) for r in readings for form in sorted(forms, key=lambda f: f.type is not type(r))]
-    attempts += [(r, form, False) for r in readings for form in forms if form.type not in (int, float, str)]
-    reason = ""
-    for reading, form, strict in attempts:
-        try:
-            value = form.validate(reading, strict=strict)
-        except ValueError as error:
-            kinds = {e["type"] for e in error.errors()} if isinstance(error, pydantic.ValidationError) else set()
-            if kinds & {"value_error", "assertion_error", "string_pattern_mismatch", "string_too_short"}:
-                reason = _reason(error) + "."
-        else:
-            return value, value if type(value) in (bool, int, float) else reading, form
-    raise ValueError(reason)
-
-
-def _reason(error: Exception) -> str:
-    if not isinstance(error, pydantic.ValidationError):
-        return str(error).rstrip(".")
-    problems = ((".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors())
-    return "; ".join(f"{where}: {what}" if where else what for where, what in problems).rstrip(".")
-
-
 def _inner(slot: Slot, step: str, shape: Shape, place: Place, label: str) -> Slot:
     return replace(slot, steps=(*slot.steps, step), option=Option(step, shape), label=label, place=place)
 
@@ -290,39 +256,3 @@ def _default_node(value: Any, place: Place) -> Node:
         return mapping_of(options, registration.tag, place)
 
     return node_of(value, place, component)
-
-
-def _fitting_tags(shape: Shape) -> list[str]:
-    return sorted(f"!{tag}" for tag, entry in registrations().items() if entry.product and entry.fits(shape))
-
-
-def _suggest_tag(tag: str, shape: Shape) -> str:
-    fitting = _fitting_tags(shape)
-    if f"!{tag}" not in fitting and tag in registrations():
-        return f"Choose from: {', '.join(fitting)}." if fitting else ""
-    advice = suggest(f"!{tag}", [*fitting, f"!{REF}", f"!{DEFAULT}"], most=20)
-    return advice if advice.startswith("Did") else f"{advice} A tag of your own needs its file under 'plugins'."
-
-
-def _advice(node: Node, shape: Shape) -> str:
-    """How to mend a value of the wrong kind."""
-    if isinstance(node, Mapping) and len(node.entries) == 1 and re.fullmatch("[A-Z_]+", name := min(node.entries)):
-        return f'Put a placeholder in quotes: "{{{name}}}".'
-    if isinstance(node, Scalar) and (close := shape.suggestion(node.text)):
-        return close
-    if any(form.kind == "component" for form in shape.forms) and (tags := _fitting_tags(shape)):
-        return f"Give it a tag. {suggest('!' + node.text if isinstance(node, Scalar) else '', tags, most=20)}"
-    if shape.containers("list") and not isinstance(node, Sequence):
-        return "Put it in [brackets], or start each item with '- '."
-    examples = {bool: "true", int: "2", float: "0.1"}
-    fitting = (text for form in shape.forms if (text := examples.get(form.type)) and _fits(text, shape))
-    example = next(fitting, None)
-    return f"Write a value such as {example}." if example else "Change the value."
-
-
-def _fits(text: str, shape: Shape) -> bool:
-    try:
-        _read_scalar(Scalar(text), shape)
-    except ValueError:
-        return False
-    return True

@@ -12,7 +12,7 @@ from xnmt_like.config.nodes import Mapping, Node, Scalar, mapping_of, node_of
 from xnmt_like.config.outline import merged_experiments, read_outline
 from xnmt_like.config.parsing import parse_file, parse_setting
 from xnmt_like.config.placeholders import Placeholders, Surroundings
-from xnmt_like.config.plugins import files_of, load_modules, spec_of
+from xnmt_like.config.plugins import files_of, load_placed
 from xnmt_like.config.reading import Findings, Reader
 from xnmt_like.config.registry import Registration, registration_of
 from xnmt_like.config.shapes import Shape
@@ -78,7 +78,7 @@ def _load(
     top = parse_file(path, mistakes)
     outline = read_outline(top, mistakes)
     specs = [(spec.text.replace("{EXP_DIR}", os.path.abspath(folder)), spec.place) for spec in outline.plugins]
-    plugins = load_modules(list(specs), Path(folder))
+    plugins = load_placed(specs, Path(folder))
     surroundings = Surroundings(folder, placeholders)
     experiments = {
         name: _resolve(name, node, root, surroundings, findings)
@@ -87,7 +87,7 @@ def _load(
     if not experiments and not mistakes:
         mistakes.append(top.place.mistake("The recipe has no experiment to run. Add one, as in 'first: {}'."))
     found, doubted = _in_order(mistakes), _in_order(findings.warnings)
-    return Recipe(Path(path), experiments, found, doubted, files_of(plugins), [spec_of(module) for module in plugins])
+    return Recipe(Path(path), experiments, found, doubted, files_of(plugins), [plugin.spec for plugin in plugins])
 
 
 def _parse_settings(settings: abc.Sequence[str], mistakes: list[InputError]) -> list[Mapping]:

@@ -75,8 +75,9 @@ class Form:
     @cached_property
     def _adapter(self) -> pydantic.TypeAdapter[Any]:
         # A container's items are checked one by one, each at its own line.
-        base = self.type if self.is_record else {"list": list, "dict": dict, "any": Any}.get(self.kind, self.type)
-        return pydantic.TypeAdapter(Annotated[base, *self._constraints] if self._constraints else base)
+        base: Any = self.type if self.is_record else {"list": list, "dict": dict, "any": Any}.get(self.kind, self.type)
+        constrained: Any = Annotated[base, *self._constraints] if self._constraints else base
+        return pydantic.TypeAdapter(constrained)
 
     def validate(self, value: Any, *, strict: bool = False) -> Any:
         """The value as the option gets it, or a ValueError."""

@@ -26,6 +26,10 @@ class Options:
         """Where this component is in the experiment."""
         return self._item.slot.path
 
+    def at(self, path: str) -> "Options":
+        """The view of the component at `path`. Where there is none, a view that has no options."""
+        return Options(self._at(path) or Item(self._item.slot), self._root, checking=self._checking)
+
     def get(self, path: str, default: Any = None) -> Any:
         """The value at `path`, in which a component appears as its Options; `default` if there is none to be had."""
         item = self._at(path)
