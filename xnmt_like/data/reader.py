@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence, Sized
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from xnmt_like.config.registry import built_with
+from xnmt_like.data.vocab import Vocab
 from xnmt_like.files.errors import InputError
 from xnmt_like.files.text import read_lines
 
@@ -34,6 +36,15 @@ class Reader(Generic[Item]):
     def lengths(self, items: Sequence[Item]) -> np.ndarray:
         """Each item's size, by which batchers sort and length limits apply."""
         return np.array([len(item) if isinstance(item, Sized) else 1 for item in items], dtype=np.int64)
+
+    def saved_options(self, folder: str | os.PathLike[str], name: str) -> dict[str, Any]:
+        """The options it was built with, and any vocabulary that its constructor made for an option left out."""
+        origin = built_with(self)
+        options = {} if origin is None else origin[1]
+        made = {
+            key: value for key, value in vars(self).items() if isinstance(value, Vocab) and options.get(key) is None
+        }
+        return {**options, **made}
 
 
 def parse_lines(path: str | os.PathLike[str], parse: Callable[[str], Item]) -> Iterator[Item]:

@@ -1,5 +1,6 @@
 """Evaluating a model's loss."""
 
+import logging
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,6 +15,8 @@ from xnmt_like.evaluation.task import EvalContext, EvalTask
 from xnmt_like.files.errors import InputError, OptionError
 from xnmt_like.models.base import Model, evaluation_mode, named_losses, sum_losses
 from xnmt_like.models.loss_calculators import LossCalculator, MLELoss
+
+_log = logging.getLogger(__name__)
 
 
 @register
@@ -74,7 +77,10 @@ class LossEvalTask(EvalTask):
     def _corpus(self) -> Corpus:
         corpus = self.model.read_corpus(self.src_file, self.ref_file)
         limits = {"max_src_len": self.max_src_len, "max_trg_len": self.max_trg_len, "max_examples": self.max_num_sents}
-        return corpus.for_training(**limits)[0]
+        kept, dropped = corpus.for_training(**limits)
+        for reason, count in dropped.items():
+            _log.info("%s: the loss leaves out %d of %d examples (%s)", self.src_file, count, len(corpus), reason)
+        return kept
 
     def _summed_loss(self, examples: Sequence[Any]) -> float:
         if type(self.loss_calculator) is MLELoss and type(self.model).batch_loss is Model.batch_loss:

@@ -76,13 +76,14 @@ class ChrFEvaluator(_SacreMetric):
     """`chrf`: the F-score of character n-grams (Popović, 2015), computed by sacreBLEU.
 
     Args:
-        word_order: The longest word n-gram that also counts; 2 gives chrF++.
+        word_order: The longest word n-gram that also counts; 2 gives chrF++, reported as `chrf++`.
     """
 
     name = "chrf"
 
     def __init__(self, *, word_order: Literal[0, 1, 2] = 0) -> None:
         self.word_order = word_order
+        self.name += "+" * word_order
 
     def _build(self) -> Any:
         from sacrebleu.metrics import CHRF

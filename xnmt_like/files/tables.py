@@ -17,6 +17,7 @@ _DELIMITERS = "\t,;"
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
 _NEEDS_QUOTES = re.compile(r'[",;]|^ | $|^$')
 _JSON_START = re.compile(r'[ \t]*\{[ \t]*(?:["}]|$)')
+_JSON_ARRAY_START = re.compile(r"[ \t]*\[[ \t]*(?:\{|$)")
 
 _Path = str | os.PathLike[str]
 _Record = tuple[int, list[str]]  # the line on which it begins, and its cells
@@ -54,7 +55,9 @@ def read_table(path: _Path, columns: Sequence[str]) -> list[Row]:
     first = next((line for line in lines if not is_blank(line)), None)
     if first is None:
         raise InputError(f"is empty. It must be a table with the columns {_names(columns)}.", path)
-    if _JSON_START.match(first):
+    if _JSON_ARRAY_START.match(first):
+        raise InputError("is one JSON array. Write one object a line (JSON Lines), as `jq -c '.[]'` does.", path)
+    if _JSON_START.match(first) or os.fspath(path).lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return list(_json_rows(lines, columns, path))
     start, delimiter, header = _find_header(lines, columns, path)
     return list(_rows(_records(lines, start, delimiter, len(header), path), header, columns, path))
@@ -177,7 +180,7 @@ def _rows(records: list[_Record], header: list[str], columns: Sequence[str], pat
             continue
         if len(cells) < needed or any(cells[len(header) :]):
             raise InputError(
-                f"this row has {len(cells)} cells, but the header has {len(header)}. Text that holds the separator "
+                f"the header has {len(header)} cells, but this row has {len(cells)}. Text that holds the separator "
                 "or a line break must be in quotation marks.",
                 path,
                 number,

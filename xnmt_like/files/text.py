@@ -49,11 +49,13 @@ def is_blank(line: str) -> bool:
 def read_text(path: str | os.PathLike[str], *, max_length: int | None = None) -> str:
     """The whole file, each line ended by LF. A file of more than `max_length` characters is refused."""
     lines, length = [], 0
-    for line in read_lines(path):
+    for line in read_lines(path, keep_trailing_blank=True):
         lines.append(line + "\n")
         length += len(line) + 1
         if max_length is not None and length > max_length:
             raise InputError(f"is longer than the limit of {max_length:,} characters. Is it the right file?", path)
+    while lines and is_blank(lines[-1][:-1]):
+        lines.pop()
     return "".join(lines)
 
 
@@ -107,6 +109,8 @@ def _line_blocks(stream: IO[bytes], name: str | os.PathLike[str]) -> Iterator[li
             except UnicodeDecodeError as error:
                 raise _not_text(error, encoding, name, number) from error
             if not chunk and text.strip(_BOM):
+                if number == 1 and "\r" in text.rstrip("\r"):
+                    raise InputError("its lines end in CR alone. Save it with LF or CRLF line ends.", name, 1)
                 text += "\n"
             *lines, unfinished = _checked_lines(text, name, number)
             number += len(lines)
@@ -131,8 +135,6 @@ def _checked_lines(text: str, name: str | os.PathLike[str], number: int) -> list
             name,
             number,
         )
-    if number == 1 and len(lines) == 2 and not lines[1] and lines[0].count("\r") > 1:
-        raise InputError("its lines end in CR alone. Save it with LF or CRLF line ends.", name, 1)
     return lines
 
 
