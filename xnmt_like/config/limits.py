@@ -4,6 +4,6 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 100_000  # in the file, with every alias written out
 MAX_EXPERIMENTS = 1_000
-MAX_RESOLVED_VALUES = 500_000  # in all experiments together, with everything inherited and filled in
+MAX_RESOLVED_VALUES = 200_000  # in all experiments together, with everything inherited and filled in
 MAX_REFERENCE_DEPTH = 100
 CHARACTERS_PER_VALUE = 100  # a long text counts as several values

@@ -130,6 +130,8 @@ class Reader:
     def _group(self, node: Sequence | Mapping, slot: Slot, form: Form) -> Item:
         if isinstance(node, Mapping):
             group = self._dict(node, slot, form)
+            if form.is_record and form.kind == "component" and not is_plain(group):
+                return self.mismatch(slot, "a mapping that holds components", "Register its class and give it a tag.")
         elif form.length not in (None, len(node.items)):
             return self.mismatch(slot, f"a list of {len(node.items)}")
         else:
@@ -138,11 +140,11 @@ class Reader:
                 inner = _inner(slot, str(index), form.item(index), item.place, f"Item {index} of {_lower(slot.label)}")
                 group.children[str(index)] = self.read(item, inner)
         try:
-            if not form.is_record:
-                form.validate(plain_value(group))
-            elif is_plain(group):
+            if form.is_record and is_plain(group):
                 group.container = form.validate
                 plain_value(group)
+            elif form.constraints and not form.is_record:
+                form.validate(plain_value(group))
         except (ValueError, TypeError) as error:
             return self.refuse(slot, f"{slot.label} cannot take this value: {reason_of(error)}.")
         return group

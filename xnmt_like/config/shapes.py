@@ -45,7 +45,7 @@ class Form:
         is_scalar = self.origin is Literal or self.origin in _WORDS or self._is_a(Enum) or self._is_a(os.PathLike)
         return "scalar" if is_scalar else "component"
 
-    @property
+    @cached_property
     def is_record(self) -> bool:
         """Whether pydantic can make one from a mapping of plain values."""
         return typing.is_typeddict(self.origin) or is_dataclass(self.origin) or self._is_a(pydantic.BaseModel)
@@ -69,18 +69,20 @@ class Form:
         return self.arguments[index if index < (self.length or 0) else 0]
 
     @cached_property
-    def _constraints(self) -> list[Any]:
+    def constraints(self) -> list[Any]:
         return [] if self.type is type(None) else [m for m in self.metadata if not isinstance(m, _OUR_MARKERS)]
 
     @cached_property
     def _adapter(self) -> pydantic.TypeAdapter[Any]:
         # A container's items are checked one by one, each at its own line.
         base: Any = self.type if self.is_record else {"list": list, "dict": dict, "any": Any}.get(self.kind, self.type)
-        constrained: Any = Annotated[base, *self._constraints] if self._constraints else base
+        constrained: Any = Annotated[base, *self.constraints] if self.constraints else base
         return pydantic.TypeAdapter(constrained)
 
     def validate(self, value: Any, *, strict: bool = False) -> Any:
         """The value as the option gets it, or a ValueError."""
+        if self.kind == "any" and not self.constraints:
+            return value
         try:
             return self._adapter.validate_python(value, strict=strict)
         except (TypeError, OverflowError, pydantic.PydanticUserError) as error:
@@ -112,7 +114,7 @@ class Form:
             name = "function" if self.origin is abc.Callable else getattr(self.origin, "__name__", str(self.origin))
             return f"{'an' if name[:1] in 'AEIOU' else 'a'} {name}"
         words = {"any": "anything", "dict": "a mapping"}.get(self.kind) or _WORDS.get(self.origin, "a path")
-        rules = [rule for constraint in self._constraints for rule in getattr(constraint, "metadata", [constraint])]
+        rules = [rule for constraint in self.constraints for rule in getattr(constraint, "metadata", [constraint])]
         bounds = [f"{w} {getattr(rule, name)}" for rule in rules for name, w in _BOUNDS.items() if hasattr(rule, name)]
         return f"{words} ({', '.join(bounds)})" if bounds else words
 
