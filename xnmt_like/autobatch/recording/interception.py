@@ -1,0 +1,177 @@
+"""Catches the calls that no lazy value takes part in: those on parameters, of modules and of autograd functions.
+
+The patches act only inside the greenlets that run examples, and are undone when the last `batch_map` ends.
+"""
+
+import builtins
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch._functorch.utils
+from greenlet import getcurrent
+from torch import Tensor, is_grad_enabled, nn
+from torch.autograd.function import _SingleLevelFunction
+from torch.overrides import TorchFunctionMode
+
+from xnmt_like.autobatch.recording.eager import run_alone
+from xnmt_like.autobatch.recording.lazy import Lazy, Settled, unwrap
+from xnmt_like.autobatch.recording.mutation import change
+from xnmt_like.autobatch.recording.recorder import Recorder
+from xnmt_like.autobatch.thread_state import any_autocast, current_state
+
+_isinstance = builtins.isinstance
+_frame = sys._getframe
+_mode_enabled = torch._C._is_torch_function_mode_enabled
+_ANY_TENSOR = torch.empty(0)
+_ABSENT = object()
+
+
+class RecordingMode(TorchFunctionMode):
+    """Sends torch's functions to the recorder of the example that is running."""
+
+    def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        recorder: Recorder | None = getattr(getcurrent(), "recorder", None)
+        if recorder is None:
+            return function(*args, **(kwargs or {}))
+        if Lazy not in types:
+            return _call_on_real(recorder, function, types, args, kwargs)
+        frame = _frame(1)
+        if len(args) == 1 and not kwargs and type(operand := args[0]) is Lazy:  # `Recorder.record`, unrolled
+            state = current_state() if any_autocast() else is_grad_enabled()
+            signature = recorder.quick((function, frame.f_lasti, id(frame.f_code), state, operand.kind))
+            if signature is not None and signature.only_output is not None:
+                values = recorder.values
+                result = Lazy()
+                result.recorder, result.id, result.kind = recorder, len(values), signature.only_output
+                values.append(result)
+                recorder.calls.append(signature)
+                recorder.operands.append(operand.id)
+                return result
+        return recorder.call(function, args, kwargs, frame)
+
+
+def _call_on_real(recorder: Recorder, function: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+    """Work on data runs at once. Work on weights, or on what came from them, is worth recording."""
+    if Settled in types:
+        args, kwargs = unwrap((args, kwargs))
+    if _involves_weights(recorder, args) or (kwargs and _involves_weights(recorder, kwargs.values())):
+        return recorder.call(function, args, kwargs, _frame(2))
+    if args and type(args[0]) is Tensor and recorder.route(function) is change:
+        return recorder.call(function, args, kwargs, _frame(2))  # it may be the `data` of a weight
+    return function(*args, **kwargs) if kwargs else function(*args)
+
+
+def _involves_weights(recorder: Recorder, values: Any) -> bool:
+    for value in values:
+        cls = type(value)
+        if cls is Tensor:
+            if id(value) in recorder.promoted or (value.requires_grad and not recorder.is_off):
+                return True
+        elif cls is nn.Parameter:
+            if not recorder.is_off:
+                return True
+        elif cls is Lazy or ((cls is list or cls is tuple) and _involves_weights(recorder, value)):
+            return True
+    return False
+
+
+def _patched_isinstance(value: Any, classes: Any, /) -> bool:
+    cls = type(value)
+    return _isinstance(_ANY_TENSOR if cls is Lazy or cls is Settled else value, classes)
+
+
+def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        recorder = getattr(getcurrent(), "recorder", None)
+        if recorder is None or recorder.is_off or not _mode_enabled():
+            return original(module, *args, **kwargs)
+        return recorder.modules.call(original, module, args, kwargs, _frame(1))
+
+    return __call__
+
+
+def _module_setattr(original: Callable[..., None]) -> Callable[..., None]:
+    def __setattr__(module: nn.Module, name: str, value: Any) -> None:
+        recorder = getattr(getcurrent(), "recorder", None)
+        if recorder is not None and _mode_enabled():
+            recorder.modules.before_change(module)
+        original(module, name, value)
+
+    return __setattr__
+
+
+def _module_getattr(original: Callable[..., Any]) -> Callable[..., Any]:
+    def __getattr__(module: nn.Module, name: str) -> Any:
+        try:
+            return original(module, name)
+        except AttributeError:
+            recall = getattr(getcurrent(), "recall", None)
+            if recall is None or not recall(module, name):
+                raise
+        return getattr(module, name)
+
+    return __getattr__
+
+
+def _apply_function(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """A custom `autograd.Function` is opaque, and recording its `forward` would lose its `backward`."""
+    apply = super(_SingleLevelFunction, cls).apply
+    recorder = getattr(getcurrent(), "recorder", None)
+    if recorder is None or not _mode_enabled():
+        return apply(*args, **kwargs)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return apply(*args, **kwargs)
+
+    function.__name__ = f"{cls.__name__}.apply"
+    return run_alone(recorder, function, args, kwargs, _frame(1), "is a custom autograd function")
+
+
+def _unwrap_if_dead(original: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda value: value if type(value) is Lazy or type(value) is Settled else original(value)
+
+
+class _Patches:
+    """Counts its users, because threads and nested calls share the patches."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._originals: list[tuple[Any, str, Any]] = []
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._users += 1
+                if self._users == 1:
+                    self._apply()
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                while not self._users and self._originals:
+                    owner, name, original = self._originals.pop()
+                    delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
+
+    def _apply(self) -> None:
+        replacements: list[tuple[Any, str, Callable[[Any], Any]]] = [
+            (builtins, "isinstance", lambda _: _patched_isinstance),
+            (nn.Module, "__call__", _module_call),
+            (nn.Module, "__setattr__", _module_setattr),
+            (nn.Module, "__getattr__", _module_getattr),
+            # Below `Function.apply`, so that an alias such as `gelu = Gelu.apply` is caught too.
+            (_SingleLevelFunction, "apply", lambda _: classmethod(_apply_function)),
+            (torch._functorch.utils, "unwrap_if_dead", _unwrap_if_dead),
+        ]
+        for owner, name, replace in replacements:
+            original = vars(owner).get(name, _ABSENT)
+            self._originals.append((owner, name, original))
+            setattr(owner, name, replace(original))
+
+
+intercepting = _Patches().applied

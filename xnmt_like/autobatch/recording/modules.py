@@ -1,0 +1,126 @@
+"""Decides how each module's call is recorded: by its batched form, as a cell, or operation by operation."""
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+from xnmt_like.autobatch.declarations import find_batched_form, is_marked_cell
+from xnmt_like.autobatch.recording.catalog import parse_key, type_key
+from xnmt_like.autobatch.recording.cells import trace
+from xnmt_like.autobatch.recording.forms import FormRunner
+from xnmt_like.autobatch.recording.purity import Guard, guards_of_purity, has_hooks
+from xnmt_like.autobatch.recording.recorder import Args, Recorder, Unrecordable
+from xnmt_like.autobatch.signatures import Kind, Signature, Slot, leaves
+
+
+class _Plan:
+    """What was found out about a module. It lasts for one `batch_map` at most, since hooks and settings may change."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.signatures: dict[tuple[Any, ...], Signature] = {}
+        self.form: FormRunner | None = None
+        self.guards: list[Guard] = []
+        self.is_marked = is_marked_cell(type(module))
+        self.traced_shapes: dict[str, list[torch.Size]] = {}
+        self.is_one_call = False
+        form = find_batched_form(type(module))
+        guards = [] if form or self.is_marked else guards_of_purity(module)
+        if guards is not None and not has_hooks(module):
+            self.is_one_call, self.guards = True, guards
+            self.form = FormRunner(module, form) if form else None
+
+
+class Modules:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.changed: dict[int, nn.Module] = {}  # their attributes may hold lazy values
+        self._plans: dict[int, _Plan] = {}
+        self._parts: set[int] = set()  # of the modules whose calls are recorded as one
+        self._form_parts: set[int] = set()
+        self._hooks_registered = RemovableHandle.next_id
+
+    def call(
+        self, original: Callable[..., Any], module: nn.Module, args: Args, kwargs: dict[str, Any], frame: FrameType
+    ) -> Any:
+        if RemovableHandle.next_id != self._hooks_registered:
+            self._hooks_registered = RemovableHandle.next_id
+            self.before_change(None)
+        plan = self._plans.get(id(module)) or self._plan(module)
+        if not plan.is_one_call:
+            return original(module, *args, **kwargs)
+        for namespace, name, value in plan.guards:
+            if namespace.get(name) is not value:
+                plan.is_one_call = False
+                return original(module, *args, **kwargs)
+        recorder = self._recorder
+        try:
+            key, ids = recorder.key_of(original, args, kwargs, frame)
+        except Unrecordable:
+            plan.is_one_call = False
+            return original(module, *args, **kwargs)
+        signature = plan.signatures.get(key)
+        if signature is None:
+            signature = plan.signatures[key] = self._learn(plan, original, parse_key(key, frame))
+        if signature.runner is None:
+            return original(module, *args, **kwargs)
+        return recorder.emit(signature, ids)
+
+    def before_change(self, module: nn.Module | None) -> None:
+        """A module, or any if None, is about to change."""
+        if module is not None:
+            self.changed[id(module)] = module
+        if self._form_parts and (module is None or id(module) in self._form_parts):
+            # A form reads its module when the group runs, whereas a cell's trace already holds all it read.
+            self._recorder.aliases.settle(self._recorder.held_values())
+        if module is None or id(module) in self._parts:
+            self.forget()
+
+    def forget(self) -> None:
+        self._plans.clear()
+        self._parts.clear()
+        self._form_parts.clear()
+
+    def _plan(self, module: nn.Module) -> _Plan:
+        plan = self._plans[id(module)] = _Plan(module)
+        if plan.is_one_call:
+            self._parts.update(map(id, module.modules()))
+        if plan.form:
+            self._form_parts.update(map(id, module.modules()))
+            with torch._C.DisableTorchFunction():
+                self._recorder.weight_storages.update(weight.untyped_storage()._cdata for weight in module.parameters())
+        return plan
+
+    def _learn(self, plan: _Plan, original: Callable[..., Any], signature: Signature) -> Signature:
+        signature.function, signature.name = plan.module.forward, type(plan.module).__name__
+        if plan.form and signature.operands:
+            plan.form.complete(signature, self._recorder.catalog)
+        elif _suits_a_cell(plan, signature) and trace(self._recorder, original, plan.module, signature):
+            has_weights = next(plan.module.parameters(), None) is not None
+            shapes = tuple(kind.shape for kind in signature.operands)
+            alike = (signature.plain_arguments, signature.state, shapes, type_key(signature.operands))
+            signature.group_key = (plan, None if has_weights else signature.site, alike)
+        return signature
+
+
+def _suits_a_cell(plan: _Plan, signature: Signature) -> bool:
+    """Only calls of equal shapes join as cells. So where shapes may vary, single operations do better."""
+    if not signature.operands or plan.form:
+        return False
+    if plan.is_marked:
+        return True
+    plain = [leaf for leaf in leaves((signature.args, signature.kwargs)) if type(leaf) is not Slot]
+    if any(leaf is not None and type(leaf) is not bool for leaf in plain):
+        return False
+    shapes = [kind.shape for kind in signature.operands]
+    if not all(map(_is_vector, signature.operands)):
+        return False
+    return plan.traced_shapes.setdefault(signature.plain_arguments, shapes) == shapes
+
+
+def _is_vector(kind: Kind) -> bool:
+    return kind.numel == (kind.shape[-1] if kind.shape and kind.dtype.is_floating_point else 1)

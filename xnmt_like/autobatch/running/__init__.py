@@ -1,0 +1,1 @@
+"""Computes the calls of a log, in groups."""

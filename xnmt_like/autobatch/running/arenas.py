@@ -1,0 +1,100 @@
+"""Buffers from which rows of many earlier batches are gathered in one step, forward and backward.
+
+Autograd's own gather would fill a tensor of zeros for every batch that it takes a row from. Here all gathers add their
+gradients into one buffer, and each batch reads its own part of that when its turn comes. Empty *tokens* run from each
+batch to its gathers, so that autograd keeps that order.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from xnmt_like.autobatch.running.batches import as_index
+
+_FIRST_ELEMENTS = 1 << 20  # memory that is never touched costs nothing
+
+
+class Arena:
+    """Rows of one width and type."""
+
+    def __init__(self, like: Tensor, width: int) -> None:
+        self._buffer = like.new_empty((_FIRST_ELEMENTS // width + 1, width))
+        self._gradients = _Gradients()
+        self._tokens: dict[int, Tensor] = {}
+        self.starts: dict[int, int] = {}  # the first row of each batch
+
+    def add(self, batch: int, rows: Tensor) -> None:
+        start = self.starts[batch] = self._gradients.rows
+        stop = self._gradients.rows = start + rows.shape[0]
+        if stop > self._buffer.shape[0]:
+            larger = self._buffer.new_empty((2 * stop, self._buffer.shape[1]))
+            larger[:start] = self._buffer[:start]
+            self._buffer = larger
+        self._buffer[start:stop] = rows.detach()
+        if rows.requires_grad:
+            self._tokens[batch] = _apply_deposit(rows, (self._gradients, start, stop))
+
+    def gather(self, batches: Sequence[int], rows: np.ndarray) -> Tensor:
+        index = as_index(rows, self._buffer)
+        tokens = [self._tokens[batch] for batch in batches if batch in self._tokens]
+        if not tokens:
+            return self._buffer.index_select(0, index)
+        return _apply_gather((self._gradients, self._buffer, index), *tokens)
+
+
+class _Gradients:
+    """The gradient of an arena, for each backward pass that is under way."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._of_pass: dict[int, Tensor] = {}
+
+    def current(self, like: Tensor | None = None) -> Tensor:
+        this_pass = torch._C._current_graph_task_id()
+        if this_pass not in self._of_pass and like is not None:
+            self._of_pass[this_pass] = like.new_zeros((self.rows, like.shape[1]))
+            torch.autograd.Variable._execution_engine.queue_callback(lambda: self._of_pass.pop(this_pass))
+        return self._of_pass[this_pass]
+
+
+class _Deposit(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, place: tuple[_Gradients, int, int]) -> Tensor:
+        ctx.place = place
+        ctx.set_materialize_grads(False)
+        return rows.new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, token: Tensor | None) -> tuple[Tensor | None, None]:
+        if token is None:
+            return None, None
+        gradients, start, stop = ctx.place
+        gradient = gradients.current()[start:stop]
+        # A graph of this pass must not see later additions to the buffer.
+        return gradient.clone() if torch.is_grad_enabled() else gradient, None
+
+
+class _Gather(Function):
+    @staticmethod
+    def forward(ctx: Any, source: tuple[_Gradients, Tensor, Tensor], *tokens: Tensor) -> Tensor:
+        ctx.gradients, buffer, ctx.index = source
+        ctx.tokens = len(tokens)
+        ctx.set_materialize_grads(False)
+        return buffer.index_select(0, ctx.index)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * (1 + ctx.tokens)
+        total = ctx.gradients.current(gradient)
+        total.index_add_(0, ctx.index, gradient.clone() if torch._C._is_alias_of(total, gradient) else gradient)
+        return None, *[gradient.new_empty(0)] * ctx.tokens
+
+
+# `Function.apply` spends longer on looking for functorch's wrappers than these functions take.
+_apply_deposit = super(Function, _Deposit).apply  # type: ignore[misc]
+_apply_gather = super(Function, _Gather).apply  # type: ignore[misc]

@@ -1,0 +1,48 @@
+"""Runs the traced operations of a cell on a whole group."""
+
+from collections.abc import Mapping, Sequence
+
+from xnmt_like.autobatch.running.batches import Batch, batch_of, even_layout
+from xnmt_like.autobatch.running.groups import Group
+from xnmt_like.autobatch.signatures import Kind, Signature
+from xnmt_like.autobatch.tape import CONSTANT, Tape
+from xnmt_like.autobatch.thread_state import grad_enabled, using_state
+
+
+class Program:
+    def __init__(self, tape: Tape, constant_kinds: Mapping[int, Kind], outputs: Sequence[int]) -> None:
+        """The first values of the tape are the inputs."""
+        self._constants = [(value, tape.constants[value], kind) for value, kind in constant_kinds.items()]
+        self._outputs = outputs
+        self._steps = _needed_steps(tape, outputs)
+
+    def run(self, group: Group) -> list[Batch]:
+        values = dict(enumerate(group.operands()))
+        for value, constant, kind in self._constants:
+            values[value] = batch_of(
+                [constant] * (group.size if type(constant) is int else 1), even_layout(kind.shape, group.size), kind
+            )
+        for signature, operands, first in self._steps:
+            assert signature.runner is not None
+            batches = [values[value] for value in operands]
+            if signature.state == group.signature.state:
+                results = signature.runner.run(Group([signature], group.size, batches, group.shared))
+            else:
+                batches = batches if grad_enabled(signature.state) else [batch.detached() for batch in batches]
+                with using_state(signature.state):
+                    results = signature.runner.run(Group([signature], group.size, batches, group.shared))
+            values.update(enumerate(results, first))
+        return [values[value] for value in self._outputs]
+
+
+def _needed_steps(tape: Tape, outputs: Sequence[int]) -> list[tuple[Signature, list[int], int]]:
+    """Each call that the outputs depend on, with its operands and its first output."""
+    value, operand = sum(len(signature.outputs) for signature in tape.calls), len(tape.operands)
+    needed, steps = set(outputs), []
+    for signature in reversed(tape.calls):
+        value, operand = value - len(signature.outputs), operand - len(signature.operands)
+        if signature is not CONSTANT and not needed.isdisjoint(range(value, value + len(signature.outputs))):
+            operands = tape.operands[operand : operand + len(signature.operands)]
+            needed.update(operands)
+            steps.append((signature, operands, value))
+    return steps[::-1]
