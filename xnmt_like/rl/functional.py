@@ -1,0 +1,113 @@
+"""The mathematics of PPO on bare tensors (Schulman et al., 2017; Ziegler et al., 2019), with the names of trl.
+
+Tensors of shape (responses, tokens) are padded on the right, and `mask` is True at the real tokens.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from xnmt_like.nn.kernels import full_precision
+
+
+def variance(values: Tensor) -> Tensor:
+    """The unbiased variance of all elements. That of a single one is 0."""
+    return values.var() if values.numel() > 1 else values.new_zeros(())
+
+
+def whiten(values: Tensor, shift_mean: bool = True) -> Tensor:
+    """Scales the values to variance 1 and, with `shift_mean`, moves their mean to 0."""
+    mean = values.mean()
+    whitened = (values - mean) * torch.rsqrt(variance(values) + 1e-8)
+    return whitened if shift_mean else whitened + mean
+
+
+def logprobs_from_logits(logits: Tensor, labels: Tensor) -> Tensor:
+    """(..., vocabulary), (...) -> (...) the log-probability of each label, with no shift in position."""
+    return full_precision(logits).log_softmax(-1).gather(-1, labels.unsqueeze(-1)).squeeze(-1)
+
+
+def entropy_from_logits(logits: Tensor) -> Tensor:
+    """(..., vocabulary) -> (...). A logit of -inf adds nothing."""
+    logprobs = full_precision(logits).log_softmax(-1)
+    return -torch.linalg.vecdot(logprobs.exp(), logprobs.clamp(min=torch.finfo(logprobs.dtype).min))
+
+
+def clip_by_value(x: Tensor, tensor_min: Tensor | float, tensor_max: Tensor | float) -> Tensor:
+    """Clips each element to its own bounds. Where they cross, the lower one wins."""
+    return x.clamp(max=tensor_max).clamp(min=tensor_min)  # type: ignore[arg-type]  # either kind of bound is fine
+
+
+def compute_rewards(
+    scores: Tensor, logprobs: Tensor, ref_logprobs: Tensor, mask: Tensor, *, kl_coef: float
+) -> tuple[Tensor, Tensor]:
+    """Each token's reward, and the part of it that is the KL penalty. The score goes to the last real token."""
+    penalties = (-kl_coef * (logprobs - ref_logprobs)).where(mask, 0.0)
+    last_tokens = mask.sum(1, keepdim=True) - 1
+    return penalties.scatter_add(1, last_tokens, scores.to(penalties).unsqueeze(1)), penalties
+
+
+def gae(rewards: Tensor, values: Tensor, mask: Tensor, *, gamma: float, lam: float) -> tuple[Tensor, Tensor]:
+    """Generalised advantage estimates (Schulman et al., 2016) and returns. Both are 0 at padding."""
+    rewards, values = rewards.where(mask, 0.0), values.where(mask, 0.0)
+    advantages = rewards - values
+    advantages[:, :-1] += gamma * values[:, 1:]
+    for step in reversed(range(rewards.shape[1] - 1)):
+        advantages[:, step] += gamma * lam * advantages[:, step + 1]
+    return advantages, advantages + values
+
+
+def kl_statistics(logprobs: Tensor, ref_logprobs: Tensor, mask: Tensor, *, kl_coef: float) -> dict[str, float]:
+    """Means, over the responses, of sums over their tokens."""
+    kl = float((logprobs - ref_logprobs)[mask].sum()) / len(mask)
+    return {
+        "objective/kl": kl,
+        "objective/entropy": -float(logprobs[mask].sum()) / len(mask),
+        "ppo/mean_non_score_reward": -kl_coef * kl,
+    }
+
+
+class Targets(NamedTuple):
+    """What the rollout fixed for some real tokens. Each is (tokens,)."""
+
+    logprobs: Tensor
+    values: Tensor
+    advantages: Tensor  # whitened
+    returns: Tensor
+
+    def statistics(self) -> dict[str, float]:
+        return {
+            "policy/advantages_mean": float(self.advantages.mean()),
+            "returns/mean": float(self.returns.mean()),
+            "returns/var": float(variance(self.returns)),
+            "val/mean": float(self.values.mean()),
+            "val/var": float(variance(self.values)),
+        }
+
+
+def token_losses(
+    logprobs: Tensor, vpred: Tensor, old: Targets, *, cliprange: float, cliprange_value: float, vf_coef: float
+) -> dict[str, Tensor]:
+    """The clipped losses and their diagnostics, each (tokens,). The mean of "loss/total" is what is minimised."""
+    log_ratio = logprobs - old.logprobs
+    ratio = log_ratio.exp()
+    plain_loss = -old.advantages * ratio
+    clipped_loss = -old.advantages * ratio.clamp(1 - cliprange, 1 + cliprange)
+    plain_error = (vpred - old.returns) ** 2
+    clipped_vpred = clip_by_value(vpred, old.values - cliprange_value, old.values + cliprange_value)
+    clipped_error = (clipped_vpred - old.returns) ** 2
+    policy_loss = torch.maximum(plain_loss, clipped_loss)
+    value_loss = 0.5 * torch.maximum(plain_error, clipped_error)
+    return {
+        "loss/policy": policy_loss,
+        "loss/value": value_loss,
+        "loss/total": policy_loss + vf_coef * value_loss,
+        "policy/approxkl": 0.5 * log_ratio**2,
+        "policy/policykl": log_ratio,
+        "policy/clipfrac": (clipped_loss > plain_loss).to(ratio.dtype),
+        "policy/ratio": ratio,
+        "val/vpred": vpred,
+        "val/error": plain_error,
+        "val/clipfrac": (clipped_error > plain_error).to(ratio.dtype),
+    }

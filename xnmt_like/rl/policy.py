@@ -1,0 +1,60 @@
+"""A language model as a policy: the log-probabilities and values of the tokens of responses."""
+
+import copy
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xnmt_like.models.base import evaluation_mode
+from xnmt_like.models.causal import CausalModel
+from xnmt_like.models.sampling import Ids
+from xnmt_like.nn.kernels import full_precision
+from xnmt_like.rl.functional import logprobs_from_logits
+
+
+class ValueHead(nn.Module):
+    """One linear map from a last hidden state to the reward still to come. With `detach`, it trains only itself."""
+
+    def __init__(self, feature_dim: int, *, detach: bool = False) -> None:
+        super().__init__()
+        self.detach = detach
+        # Some of GPT-2's features are in the hundreds: random weights would drown the first rewards in noise.
+        self.weight = nn.Parameter(torch.zeros(1, feature_dim))
+        self.bias = nn.Parameter(torch.zeros(1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(..., feature_dim) -> (...), never in half precision"""
+        features = features.detach() if self.detach else features
+        with torch.autocast(features.device.type, enabled=False):
+            return functional.linear(features.to(self.weight.dtype), self.weight, self.bias).squeeze(-1)
+
+
+class TokenScores(NamedTuple):
+    """A row for each real token of some responses, one response after another."""
+
+    logprobs: Tensor  # (tokens,)
+    logits: Tensor  # (tokens, vocabulary), divided by the temperature
+    features: Tensor  # (tokens, feature_dim)
+
+
+def score_tokens(
+    model: CausalModel, prompts: Sequence[Ids], responses: Sequence[Ids], temperature: float
+) -> TokenScores:
+    """Dropout is off, with gradients too: otherwise two passes would disagree before anything has been learnt."""
+    keeps_gradients = torch.is_grad_enabled()
+    with evaluation_mode(model), torch.set_grad_enabled(keeps_gradients):
+        logits, features = model.predict_responses(prompts, responses)
+    if temperature != 1:
+        logits = full_precision(logits) / temperature
+    tokens = torch.tensor(list(chain.from_iterable(responses)), device=logits.device)
+    return TokenScores(logprobs_from_logits(logits, tokens), logits, features)
+
+
+def frozen_copy(model: CausalModel) -> CausalModel:
+    """The model as it is now. Weights that are frozen already are shared with it, which saves their memory."""
+    shared = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
+    return copy.deepcopy(model, shared).requires_grad_(False).eval()

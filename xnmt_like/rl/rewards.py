@@ -1,0 +1,154 @@
+"""Rewards: functions from prompts and responses to numbers."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from xnmt_like.config import register
+from xnmt_like.data.labelled import find_label
+from xnmt_like.files.errors import InputError, OptionError, XnmtLikeError, suggest
+from xnmt_like.models.causal import CausalModel
+from xnmt_like.models.classifier import Classifier
+from xnmt_like.models.sampling import Ids, Sampler
+from xnmt_like.rl.prompts import Prompt
+from xnmt_like.rl.rollout import chunks
+
+Reward = Callable[..., Any]
+"""Takes a list of prompts and a list of responses, and returns a number for each pair. `prompt + response` is the
+whole text. Any further positional parameter gets the list of cells from the table's column of the same name."""
+
+_LARGEST = torch.finfo(torch.float32).max
+
+
+class RewardError(XnmtLikeError, ValueError):
+    """A reward did not give one finite number for each response."""
+
+
+@register
+class ClassifierReward(nn.Module):
+    """Rewards texts to which a classifier gives a label.
+
+    Args:
+        classifier: A !HuggingFaceClassifier, or one of our saved classifiers by !LoadSerialized. It is not trained.
+        label: The label to reward.
+        output: The label's probability p, its log_odds log(p / (1 - p)), or its raw logit.
+        include_prompt: Whether the classifier reads the prompt too, or the response alone.
+    """
+
+    def __init__(
+        self,
+        *,
+        classifier: Classifier,
+        label: str,
+        output: Literal["log_odds", "probability", "logit"] = "log_odds",
+        include_prompt: bool = True,
+    ) -> None:
+        super().__init__()
+        self.classifier, self.output, self.include_prompt = classifier, output, include_prompt
+        found = find_label(label, classifier.labels)
+        if found is None:
+            raise OptionError("label", f"The classifier has no label {label!r}. {suggest(label, classifier.labels)}")
+        self._label = found
+
+    def forward(self, prompts: Sequence[str], responses: Sequence[str]) -> Tensor:
+        pairs = zip(prompts, responses, strict=True)
+        logits = self.classifier.class_logits([p + r if self.include_prompt else r.strip(" ") for p, r in pairs])
+        if self.output == "probability":
+            return logits.softmax(1)[:, self._label]
+        if self.output == "logit":
+            return logits[:, self._label]
+        others = torch.cat([logits[:, : self._label], logits[:, self._label + 1 :]], dim=1)
+        return logits[:, self._label] - others.logsumexp(1)
+
+
+class Sample(NamedTuple):
+    ids: list[int]
+    text: str
+    reward: float
+
+
+def sample_and_reward(
+    model: CausalModel, prompts: Sequence[Prompt], seeds: Sequence[Ids], sampler: Sampler, reward: Reward, at_once: int
+) -> list[Sample]:
+    """A response to each prompt, drawn from its seed, with its reward."""
+    if not prompts:
+        return []
+    responses = []
+    for some_prompts, some_seeds in zip(chunks(prompts, at_once), chunks(seeds, at_once), strict=True):
+        responses += sampler.sample(model, [prompt.ids for prompt in some_prompts], some_seeds)
+    texts = [model.decode_response(prompt.ids, ids) for prompt, ids in zip(prompts, responses, strict=True)]
+    if isinstance(reward, nn.Module):
+        reward.to(model.device).eval()
+    # A reward's own model runs at full precision, so that training and evaluation give the same rewards.
+    with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+        returned = reward([prompt.text for prompt in prompts], list(texts), **columns_for(reward, prompts))
+
+    def describe(row: int) -> str:
+        prompt = prompts[row]
+        return f"the response {texts[row][:80]!r} to {prompt.text[:80]!r} ({prompt.file}:{prompt.line})"
+
+    rewards = checked_rewards(returned, len(prompts), f"The reward {_name_of(reward)}", describe)
+    return [Sample(*fields) for fields in zip(responses, texts, rewards, strict=True)]
+
+
+def checked_rewards(returned: Any, count: int, source: str, describe: Callable[[int], str]) -> list[float]:
+    """One finite number for each of `count` responses, or a `RewardError` that begins with `source`."""
+    values = returned.tolist() if hasattr(returned, "tolist") else returned
+    if not isinstance(values, list | tuple):
+        raise RewardError(f"{source} gave {values!r:.60}, but must give a list with a number for each response.")
+    if len(values) != count:
+        raise RewardError(f"{source} gave {len(values)} numbers for {count} responses. It must give one for each.")
+    numbers = [_as_number(value) for value in values]
+    for row, number in enumerate(numbers):
+        if not abs(number) <= _LARGEST:
+            raise RewardError(f"{source} gave {values[row]!r:.60} for {describe(row)}. It must give a finite number.")
+    return numbers
+
+
+def _as_number(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        return math.nan
+
+
+def columns_for(reward: Reward, prompts: Sequence[Prompt]) -> dict[str, list[Any]]:
+    """The columns that the reward's parameters ask for. `right_answer` finds the column "Right answer"."""
+    signature = inspect.signature(reward.forward if isinstance(reward, nn.Module) else reward)
+    try:
+        taken = signature.bind_partial([], []).arguments
+    except TypeError as error:
+        message = f"The reward {_name_of(reward)} must take the prompts and the responses as its first two parameters."
+        raise OptionError("reward", message) from error
+    columns = {}
+    for name, parameter in signature.parameters.items():
+        if name not in taken and parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            columns[name] = [_cell(prompt, parameter, reward) for prompt in prompts]
+            if parameter.default is not parameter.empty and all(cell is parameter.default for cell in columns[name]):
+                del columns[name]
+    return columns
+
+
+def _cell(prompt: Prompt, parameter: inspect.Parameter, reward: Reward) -> Any:
+    for column, cell in prompt.cells.items():
+        if re.sub(r"\W+", "_", column.strip()).casefold() == parameter.name.casefold():
+            return cell
+    if parameter.default is not parameter.empty:
+        return parameter.default
+    fix = suggest(parameter.name, prompt.cells) if prompt.cells else "To read a table, give prompt_reader a column."
+    raise InputError(
+        f"has no column {parameter.name!r}, which the reward {_name_of(reward)} takes. {fix} "
+        "(If it is meant as an option, put it after a * in the function's parameters.)",
+        prompt.file,
+        prompt.line,
+    )
+
+
+def _name_of(reward: Reward) -> str:
+    function = getattr(reward, "func", reward)
+    return getattr(function, "__name__", type(function).__name__)

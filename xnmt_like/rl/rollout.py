@@ -1,0 +1,71 @@
+"""A rollout: responses with all that PPO fixes about them before it optimises, and the minibatches cut from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from xnmt_like.evaluation.task import EvalPeers
+from xnmt_like.models.sampling import Ids
+from xnmt_like.rl.functional import Targets, whiten
+from xnmt_like.training.distributed import Peers
+from xnmt_like.training.parts import Window
+
+_Item = TypeVar("_Item")
+
+
+class Part(NamedTuple):
+    """The responses of a minibatch that go through the model together."""
+
+    prompts: Sequence[Ids]
+    responses: Sequence[Ids]
+    targets: Targets
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Every process holds all of it. The tensors are (responses, longest), with zeros as padding."""
+
+    prompts: Sequence[Ids]
+    responses: Sequence[Ids]
+    mask: Tensor
+    logprobs: Tensor
+    ref_logprobs: Tensor
+    values: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+    def minibatch(self, rows: list[int], peers: Peers, forward_batch_size: int, *, is_first_pass: bool) -> Window:
+        """The window of one optimizer update. Advantages are whitened over all of it, before it is split."""
+        mask = self.mask[rows]
+        logprobs, values, advantages, returns = (
+            padded[rows][mask] for padded in (self.logprobs, self.values, self.advantages, self.returns)
+        )
+        whole = Targets(logprobs, values, whiten(advantages), returns)
+        starts = [0, *mask.sum(1).cumsum(0).tolist()]
+        parts = []
+        for places in chunks(own_share(range(len(rows)), peers), forward_batch_size):
+            tokens = slice(starts[places[0]], starts[places[-1] + 1])
+            prompts = [self.prompts[rows[place]] for place in places]
+            responses = [self.responses[rows[place]] for place in places]
+            parts.append(Part(prompts, responses, Targets(*(column[tokens] for column in whole))))
+        # Later passes see the same responses again, and must not count them as new examples.
+        return Window(parts, len(rows), starts[-1], whole) if is_first_pass else Window(parts, 0, 0, whole)
+
+    def minibatches(
+        self, *, passes: int, size: int, forward_batch_size: int, peers: Peers, rng: np.random.Generator
+    ) -> Iterator[Window]:
+        for number in range(passes):
+            for rows in chunks(rng.permutation(len(self.prompts)).tolist(), size):
+                yield self.minibatch(list(rows), peers, forward_batch_size, is_first_pass=number == 0)
+
+
+def chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def own_share(items: Sequence[_Item], peers: EvalPeers) -> Sequence[_Item]:
+    """This process's run of the items. Joined in order of rank, the shares give all of them in order."""
+    return items[len(items) * peers.rank // peers.size : len(items) * (peers.rank + 1) // peers.size]
