@@ -89,6 +89,7 @@ def test_one_mistake_is_reported_once_at_its_line(mistakes, line, expected):
         ("a: 3", "must be an experiment"),
         ("a: !ToyExperimnt {}", "Did you mean '!ToyExperiment'?"),
         ("model: !ToyModel {}", "start the file with !ToyExperiment"),
+        ("a: !ToyLoaded {}", "put !ToyLoaded under one of its options"),
         ("- {}", "needs a name"),
         ("a: {}\n---\nb: {}", "second YAML document"),
         ("a: {train: {}}", "needs the option 'model', and there is no model to take it from"),

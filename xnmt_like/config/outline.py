@@ -145,6 +145,8 @@ class _Family:
             return body
         is_option = name in self._root.signature.options
         advice = f"For a single experiment, start the file with !{tag}." if is_option else f"Write '{name}: !{tag}'."
+        if registration is not None and registration.factory and not is_option:
+            advice = f"Write '{name}: !{tag}', and put !{body.tag} under one of its options, such as 'model'."
         self._mistakes.append(body.place.mistake(f"{name!r} must be an experiment, not {in_words(body)}. {advice}"))
         return None
 
