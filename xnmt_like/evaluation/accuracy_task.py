@@ -15,9 +15,7 @@ from xnmt_like.files.atomic import write_file
 from xnmt_like.files.errors import InputError, OptionError
 from xnmt_like.files.text import read_lines
 from xnmt_like.models.base import Model
-from xnmt_like.models.inference import Inference
-
-NO_DECODING_ATTEMPTED = "@@NO_DECODING_ATTEMPTED@@"
+from xnmt_like.models.inference import NO_DECODING_ATTEMPTED, Inference
 
 _log = logging.getLogger(__name__)
 

@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class XnmtLikeError(Exception):
@@ -35,6 +36,15 @@ class OptionError(XnmtLikeError, ValueError):
     def __init__(self, option: str, message: str) -> None:
         self.option = option
         super().__init__(message)
+
+
+@contextmanager
+def options_below(path: str) -> Iterator[None]:
+    """An `OptionError` of the sub-component at `path` becomes one of the component that holds it."""
+    try:
+        yield
+    except OptionError as error:
+        raise OptionError(f"{path}.{error.option}", str(error)) from error
 
 
 class StorageError(XnmtLikeError):

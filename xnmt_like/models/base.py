@@ -1,15 +1,21 @@
 """The base class of models."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from xnmt_like.autobatch import batch_map
 from xnmt_like.data.corpus import Corpus
 from xnmt_like.data.reader import Reader
+from xnmt_like.files.errors import InputError
+from xnmt_like.models.inference import Inference
+
+_PREDICTION_BATCH = 64
 
 Loss = Tensor | Mapping[str, Tensor]
 """One loss, or named parts that are added up for training and logged each under its name."""
@@ -54,7 +60,50 @@ class Model(nn.Module):
 
     def predict(self, lines: Iterable[str]) -> list[str]:
         """A line of output for each line of input. A blank line gives a blank line."""
-        raise NotImplementedError
+        if isinstance(lines, str):
+            raise TypeError("predict takes a list of lines, not one string: write predict([line]).")
+        texts = [line.rstrip("\r\n") for line in lines]
+        sources = {}
+        for index, text in enumerate(texts):
+            if text.strip(" \t"):
+                try:
+                    sources[index] = self.src_reader.parse(text)
+                except ValueError as error:
+                    raise InputError(str(error), "input", index + 1) from error
+        outputs = dict(zip(sources, self.generate_all(list(sources.values())), strict=True))
+        return [outputs.get(index, "") for index in range(len(texts))]
+
+    def generate_all(self, sources: Sequence[Any], inference: Inference | None = None) -> list[str]:
+        """A line of output for each source, by `inference`, the model's own inference, or `generate_batch`."""
+        inference = inference or getattr(self, "inference", None)
+        with evaluation_mode(self):
+            if inference is not None:
+                return inference.generate(self, sources)
+            outputs = [""] * len(sources)
+            by_length = np.argsort(self.src_reader.lengths(sources), kind="stable").tolist()
+            for start in range(0, len(sources), _PREDICTION_BATCH):
+                batch = by_length[start : start + _PREDICTION_BATCH]
+                for index, output in zip(batch, self.generate_batch([sources[i] for i in batch]), strict=True):
+                    outputs[index] = output
+            return outputs
+
+    @property
+    def device(self) -> torch.device:
+        """Where the parameters are, and where `forward` should make its tensors."""
+        return next(self.parameters(), torch.empty(0)).device
+
+
+@contextmanager
+def evaluation_mode(module: nn.Module) -> Iterator[None]:
+    """No dropout and no gradients. Afterwards each part is in the mode that it had."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, was_training in modes:
+            part.training = was_training
 
 
 def sum_losses(losses: Sequence[Loss]) -> Loss:

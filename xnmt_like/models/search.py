@@ -1,0 +1,162 @@
+"""Searching for the best output of many sentences at once. Each gets what it would get alone."""
+
+import math
+from typing import Annotated, NamedTuple, Protocol
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from xnmt_like.config import Count, DefaultComponent, register
+from xnmt_like.data.vocab import Vocab
+
+
+class Decoding(Protocol):
+    """A model's state during a search, with a row for each hypothesis. It starts with a row for each sentence."""
+
+    def step(self, tokens: Tensor) -> Tensor:
+        """Each row's last token (rows,) -> the log-probabilities of the next (rows, vocabulary)"""
+
+    def select(self, rows: Tensor) -> None:
+        """Keeps these rows, which may repeat."""
+
+
+class Hypothesis(NamedTuple):
+    tokens: list[int]  # with </s>, unless the length limit cut it
+    score: float
+
+
+class SearchStrategy:
+    """The base class of searches. Define `search`."""
+
+    def search(self, decoding: Decoding, sentences: int) -> list[list[Hypothesis]]:
+        """For each sentence its hypotheses, the best first."""
+        raise NotImplementedError(f"{type(self).__name__} must define search(decoding, sentences).")
+
+
+class LengthNormalization:
+    """The base class of ways to compare hypotheses of different lengths. Define `normalize`."""
+
+    apply_during_search = False
+
+    def normalize(self, log_prob: float, length: int) -> float:
+        raise NotImplementedError(f"{type(self).__name__} must define normalize(log_prob, length).")
+
+
+@register
+class NoNormalization(LengthNormalization):
+    """A hypothesis's score is its log-probability."""
+
+    def normalize(self, log_prob: float, length: int) -> float:
+        return log_prob
+
+
+@register
+class PolynomialNormalization(LengthNormalization):
+    """A hypothesis's score is its log-probability divided by length^m. The length includes `</s>`.
+
+    Args:
+        m: The exponent.
+        apply_during_search: Also prune by that score, and not only rank the finished hypotheses by it.
+    """
+
+    def __init__(self, *, m: Annotated[float, Field(ge=0)] = 1.0, apply_during_search: bool = False) -> None:
+        self.m, self.apply_during_search = m, apply_during_search
+
+    def normalize(self, log_prob: float, length: int) -> float:
+        return log_prob / math.pow(length, self.m)
+
+
+@register
+class BeamSearch(SearchStrategy):
+    """Keeps the `beam_size` best continuations at each step. Those that end in `</s>` retire.
+
+    Once `beam_size` have retired, live ones that score below all of the best `beam_size` retired are dropped.
+
+    Args:
+        beam_size: How many hypotheses are kept.
+        max_len: The most tokens in an output. Unfinished hypotheses count only if none has finished.
+        len_norm: How hypotheses of different lengths are compared.
+    """
+
+    def __init__(
+        self,
+        *,
+        beam_size: Count = 1,
+        max_len: Count = 100,
+        len_norm: Annotated[LengthNormalization | None, DefaultComponent(NoNormalization)] = None,
+    ) -> None:
+        self.beam_size, self.max_len, self.len_norm = beam_size, max_len, len_norm or NoNormalization()
+
+    def search(self, decoding: Decoding, sentences: int) -> list[list[Hypothesis]]:
+        beams = [_Beam(self.beam_size, self.len_norm) for _ in range(sentences)]
+        for length in range(1, self.max_len + 1):
+            last_tokens = [(live.tokens or [Vocab.BOS])[-1] for beam in beams for live in beam.live]
+            log_probs = decoding.step(torch.tensor(last_tokens))  # (live hypotheses of all sentences, vocabulary)
+            best = log_probs.topk(min(self.beam_size, log_probs.shape[1]))
+            word_scores, words = best.values.tolist(), best.indices.tolist()
+            rows: list[int] = []
+            start = 0
+            for beam in beams:
+                end = start + len(beam.live)
+                parents = beam.advance(word_scores[start:end], words[start:end], retires=length < self.max_len)
+                rows += [start + parent for parent in parents]
+                start = end
+            if not rows:
+                break
+            decoding.select(torch.tensor(rows))
+        return [beam.ranked() for beam in beams]
+
+
+@register
+class GreedySearch(BeamSearch):
+    """Takes the likeliest word at each step.
+
+    Args:
+        max_len: The most tokens in an output.
+    """
+
+    def __init__(self, *, max_len: Count = 100) -> None:
+        super().__init__(beam_size=1, max_len=max_len)
+
+
+class _Beam:
+    """The hypotheses of one sentence. Their scores are plain log-probabilities."""
+
+    def __init__(self, size: int, len_norm: LengthNormalization) -> None:
+        self._size, self._len_norm = size, len_norm
+        self.live = [Hypothesis([], 0.0)]
+        self._retired: list[Hypothesis] = []
+
+    def advance(self, word_scores: list[list[float]], words: list[list[int]], retires: bool) -> list[int]:
+        """Extends the live hypotheses by their best words. Returns which one each new live hypothesis comes from."""
+        if not self.live:
+            return []
+        candidates = [
+            (live.score + score, parent, word)
+            for parent, live in enumerate(self.live)
+            for score, word in zip(word_scores[parent], words[parent], strict=True)
+        ]
+        candidates.sort(key=lambda candidate: -candidate[0])
+        going_on = []
+        for score, parent, word in candidates[: self._size]:
+            extended = Hypothesis([*self.live[parent].tokens, word], score)
+            if word == Vocab.EOS and retires:
+                self._retired.append(extended)
+            else:
+                going_on.append((parent, extended))
+        if len(self._retired) >= self._size:
+            bar = sorted(map(self._pruning_score, self._retired))[-self._size]
+            going_on = [(parent, live) for parent, live in going_on if self._pruning_score(live) >= bar]
+        self.live = [live for _, live in going_on]
+        return [parent for parent, _ in going_on]
+
+    def ranked(self) -> list[Hypothesis]:
+        scored = [Hypothesis(each.tokens, self._final_score(each)) for each in self._retired or self.live]
+        return sorted(scored, key=lambda each: -each.score)
+
+    def _pruning_score(self, hypothesis: Hypothesis) -> float:
+        return self._final_score(hypothesis) if self._len_norm.apply_during_search else hypothesis.score
+
+    def _final_score(self, hypothesis: Hypothesis) -> float:
+        return self._len_norm.normalize(hypothesis.score, len(hypothesis.tokens))

@@ -1,0 +1,91 @@
+"""Batching by hand: when a layer's batched form may stand in for it, and the order in which to step through a batch."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xnmt_like.autobatch import Ragged
+
+
+def is_in_step(instance: object, single: str, batched: str) -> bool:
+    """Whether the method `batched` still describes `single`: not if a subclass has overridden `single` alone."""
+    for owner in (instance, *type(instance).__mro__):
+        if batched in vars(owner):
+            return True
+        if single in vars(owner):
+            return False
+    return False
+
+
+def can_batch(module: nn.Module, batched: str = "forward_batch") -> bool:
+    """Whether the method `batched` may replace calls of the module. Hooks would miss it, so they rule it out."""
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return not hooked and is_in_step(module, "forward", batched)
+
+
+def as_ids(sentence: Any, device: torch.device) -> Tensor:
+    """A reader's item as a tensor (length,)."""
+    return torch.tensor(sentence, dtype=torch.int64, device=device)
+
+
+def as_ragged_ids(sentences: Sequence[Any], device: torch.device) -> Ragged:
+    """A reader's items in one tensor."""
+    return Ragged(as_ids(np.concatenate(sentences), device), [len(sentence) for sentence in sentences])
+
+
+def sequence_of_rows(sequences: Ragged) -> Tensor:
+    """For each row of the data, the number of the sequence that it belongs to."""
+    numbers = np.repeat(np.arange(len(sequences.lengths)), sequences.lengths)
+    return torch.as_tensor(numbers, device=sequences.data.device)
+
+
+class Packing:
+    """Puts the rows of a `Ragged` in order of time, longest sequence first, so that each step is one block of rows.
+
+    Sequences that have ended drop off the end of the block, and nothing is computed for padding.
+    """
+
+    def __init__(self, sequences: Ragged) -> None:
+        lengths = np.array(sequences.lengths)
+        if lengths.min() < 1:
+            raise ValueError("A recurrent layer cannot read an empty sequence.")
+        self._device = sequences.data.device
+        self._lengths = lengths
+        self._order = np.argsort(-lengths, kind="stable")
+        running = np.arange(lengths.max())[:, None] < lengths[self._order]  # (steps, sequences)
+        self._steps, self._ranks = np.nonzero(running)  # both (rows,)
+        self._starts = (np.cumsum(lengths) - lengths)[self._order]
+        self.step_sizes: list[int] = running.sum(1).tolist()
+
+    @cached_property
+    def order(self) -> Tensor:
+        """(sequences,) the sequences, longest first."""
+        return self._tensor(self._order)
+
+    @cached_property
+    def ranks(self) -> Tensor:
+        """(rows,) for each packed row, the place of its sequence in `order`."""
+        return self._tensor(self._ranks)
+
+    @cached_property
+    def last_rows(self) -> Tensor:
+        """(sequences,) each sequence's last packed row, in the batch's own order."""
+        step_starts = np.cumsum(self.step_sizes) - self.step_sizes
+        return self._tensor(step_starts[self._lengths - 1] + np.argsort(self._order))
+
+    def pack(self, data: Tensor, *, reverse: bool = False) -> Tensor:
+        return data.index_select(0, self._tensor(self._source_rows(reverse)))
+
+    def unpack(self, packed: Tensor, *, reverse: bool = False) -> Tensor:
+        return packed.index_select(0, self._tensor(np.argsort(self._source_rows(reverse))))
+
+    def _source_rows(self, reverse: bool) -> np.ndarray:
+        positions = self._lengths[self._order][self._ranks] - 1 - self._steps if reverse else self._steps
+        return self._starts[self._ranks] + positions
+
+    def _tensor(self, indices: np.ndarray) -> Tensor:
+        return torch.as_tensor(np.ascontiguousarray(indices), device=self._device)

@@ -1,0 +1,171 @@
+"""The attentional LSTM decoder."""
+
+from typing import Annotated, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from xnmt_like.autobatch import Ragged, batched_form
+from xnmt_like.config import DefaultComponent, LayerDim, register
+from xnmt_like.data.vocab import Vocab
+from xnmt_like.files.errors import OptionError
+from xnmt_like.nn.attenders import Attender, Attention
+from xnmt_like.nn.batches import Packing, can_batch
+from xnmt_like.nn.bridges import Bridge, CopyBridge
+from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
+from xnmt_like.nn.recurrence import Recurrence
+from xnmt_like.nn.scorers import Scorer, Softmax
+from xnmt_like.nn.sizes import require_size, size_of
+from xnmt_like.nn.transducers import LSTMState, UniLSTMSeqTransducer
+from xnmt_like.nn.transforms import AuxNonLinear, Transform
+
+
+@register
+class AutoRegressiveDecoder(nn.Module):
+    """Predicts each word from those before it.
+
+    At step t, h = rnn([embedder(word t-1); context t-1]), the context is the attender's for h, and the scorer reads
+    transform([h; context]). The first word is `<s>` and the first context is zero.
+
+    Args:
+        input_dim: The size of the context.
+        embedder: Embeds the target words.
+        input_feeding: Whether the rnn reads the last context.
+        bridge: Makes the rnn's first state.
+        rnn: The LSTM.
+        transform: Combines h and the context.
+        scorer: Gives the distribution over words, and the loss.
+    """
+
+    shared_options: ClassVar = (
+        ("embedder.emb_dim", "rnn.input_dim"),
+        ("input_dim", "rnn.decoder_input_dim", "transform.input_dim"),
+        ("input_feeding", "rnn.decoder_input_feeding"),
+        ("rnn.layers", "bridge.dec_layers"),
+        ("rnn.hidden_dim", "bridge.dec_dim", "transform.aux_input_dim"),
+        ("transform.output_dim", "scorer.input_dim"),
+    )
+    linked_options: ClassVar = {"rnn.decoder_input_dim": "input_dim"}
+
+    def __init__(
+        self,
+        *,
+        input_dim: LayerDim = 512,
+        embedder: Annotated[Embedder | None, DefaultComponent(SimpleWordEmbedder)] = None,
+        input_feeding: bool = True,
+        bridge: Annotated[Bridge | None, DefaultComponent(CopyBridge)] = None,
+        rnn: Annotated[UniLSTMSeqTransducer | None, DefaultComponent(UniLSTMSeqTransducer)] = None,
+        transform: Annotated[Transform | None, DefaultComponent(AuxNonLinear)] = None,
+        scorer: Annotated[Scorer | None, DefaultComponent(Softmax)] = None,
+    ) -> None:
+        super().__init__()
+        self.input_dim, self.input_feeding = input_dim, input_feeding
+        self.embedder = embedder or SimpleWordEmbedder(vocab_size=size_of(scorer, "vocab_size"))
+        self.rnn = rnn or UniLSTMSeqTransducer(
+            input_dim=self.embedder.emb_dim,
+            hidden_dim=input_dim,
+            decoder_input_dim=input_dim,
+            decoder_input_feeding=input_feeding,
+        )
+        self.bridge = bridge or CopyBridge(dec_layers=self.rnn.num_layers, dec_dim=self.rnn.hidden_dim)
+        self.transform = transform or AuxNonLinear(
+            input_dim=input_dim, aux_input_dim=self.rnn.hidden_dim, output_dim=size_of(scorer, "input_dim") or input_dim
+        )
+        self.scorer = scorer or Softmax(
+            input_dim=self.transform.output_dim, vocab_size=size_of(self.embedder, "vocab_size")
+        )
+        self._check_sizes()
+
+    def forward(self, attender: Attender, encodings: Tensor, h: Tensor, c: Tensor, targets: Tensor) -> Tensor:
+        """The vectors (target length, size) from which the scorer predicts `targets`, given the encoder's results."""
+        return self.forward_batch(attender, Ragged.of([encodings]), h[None], c[None], Ragged.of([targets])).data
+
+    @batched_form(ragged=("encodings", "targets"), lengths_like=("targets",))
+    def forward_batch(self, attender: Attender, encodings: Ragged, h: Tensor, c: Tensor, targets: Ragged) -> Ragged:
+        packing = Packing(targets)
+        words = packing.pack(self.embedder.run_batch(_previous_words(targets)).data)
+        state = LSTMState(*self.bridge.run_batch(h, c)).select(packing.order)
+        joined = self._unroll(words, packing, state, attender.attend_to(encodings).select(packing.order))
+        return self.transform.run_batch(targets.with_data(packing.unpack(joined)))
+
+    def run_batch(self, attender: Attender, encodings: Ragged, h: Tensor, c: Tensor, targets: Ragged) -> Ragged:
+        """`forward` for many sentences: together if the class has a batched form, else one by one."""
+        if can_batch(self):
+            return self.forward_batch(attender, encodings, h, c, targets)
+        sentences = zip(encodings.unbind(), h.unbind(), c.unbind(), targets.unbind(), strict=True)
+        return Ragged.of([self(attender, *sentence) for sentence in sentences])
+
+    def start_decoding(self, attender: Attender, encodings: Ragged, h: Tensor, c: Tensor) -> "_Decoding":
+        return _Decoding(self, attender.attend_to(encodings), LSTMState(*self.bridge.run_batch(h, c)))
+
+    def _unroll(self, words: Tensor, packing: Packing, state: LSTMState, attention: Attention) -> Tensor:
+        """[h; context] of every packed row."""
+        # Only the first layer knows part of its input in advance; the others read the layer below.
+        known = [words] + [words.new_empty(words.shape[0], 0)] * (self.rnn.num_layers - 1)
+        layers = [
+            Recurrence(layer.plan(inputs, packing), packing, (h, c))
+            for layer, inputs, h, c in zip(self.rnn.layers, known, state.h.unbind(1), state.c.unbind(1), strict=True)
+        ]
+        context = state.c.new_zeros(packing.step_sizes[0], self.input_dim)
+        outputs, contexts = [], []
+        for size in packing.step_sizes:
+            if size < context.shape[0]:
+                attention = attention.select(slice(size))
+            output = layers[0].step(context if self.input_feeding else None)
+            for layer in layers[1:]:
+                output = layer.step(output)
+            context = attention.contexts(output)
+            outputs.append(output)
+            contexts.append(context)
+        return torch.cat([torch.cat(outputs), torch.cat(contexts)], dim=1)
+
+    def _check_sizes(self) -> None:
+        rnn, bridge, transform, scorer = self.rnn, self.bridge, self.transform, self.scorer
+        fed_dim, fed = (self.input_dim, "input_dim") if self.input_feeding else (0, "the input without input_feeding")
+        for option, size, needed, source in (
+            ("rnn.input_dim", rnn.input_dim, size_of(self.embedder, "emb_dim"), "embedder.emb_dim"),
+            ("rnn.decoder_input_dim", rnn.fed_dim, fed_dim, fed),
+            ("bridge.dec_layers", size_of(bridge, "dec_layers"), rnn.num_layers, "rnn.layers"),
+            ("bridge.dec_dim", size_of(bridge, "dec_dim"), rnn.hidden_dim, "rnn.hidden_dim"),
+            (
+                "transform.output_dim",
+                size_of(transform, "output_dim"),
+                size_of(scorer, "input_dim"),
+                "scorer.input_dim",
+            ),
+        ):
+            require_size(option, size, needed, source)
+        read, joined = size_of(transform, "input_dim"), rnn.hidden_dim + self.input_dim
+        if read not in (None, joined):
+            raise OptionError(
+                "transform",
+                f"The transform reads {read} numbers, but h and the context have {rnn.hidden_dim} + {self.input_dim}. "
+                "Use an !AuxNonLinear with these as aux_input_dim and input_dim.",
+            )
+
+
+class _Decoding:
+    """The decoder's state during a search, with a row for each hypothesis."""
+
+    def __init__(self, decoder: AutoRegressiveDecoder, attention: Attention, state: LSTMState) -> None:
+        self._decoder, self._attention, self._state = decoder, attention, state
+        self._context = state.c.new_zeros(state.c.shape[0], decoder.input_dim)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        decoder = self._decoder
+        inputs = decoder.embedder(tokens.to(self._context.device))
+        if decoder.input_feeding:
+            inputs = torch.cat([inputs, self._context], dim=1)
+        self._state = decoder.rnn.step(inputs, self._state)
+        self._context = self._attention.contexts(self._state.output)
+        return decoder.scorer.log_probs(decoder.transform(torch.cat([self._state.output, self._context], dim=1)))
+
+    def select(self, rows: Tensor) -> None:
+        rows = rows.to(self._context.device)
+        self._attention, self._state = self._attention.select(rows), self._state.select(rows)
+        self._context = self._context.index_select(0, rows)
+
+
+def _previous_words(targets: Ragged) -> Ragged:
+    starts = torch.tensor([0, *targets.lengths[:-1]], device=targets.data.device).cumsum(0)
+    return targets.with_data(targets.data.roll(1).index_fill(0, starts, Vocab.BOS))

@@ -1,0 +1,87 @@
+"""Faster forms of computations that PyTorch also offers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+
+def full_precision(values: Tensor) -> Tensor:
+    """The values in float32, unless they are more precise already."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def dropout_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
+    """Zero with probability `rate`, else 1 / (1 - rate). On a CPU, `rand` is over twice as fast as `bernoulli`."""
+    return torch.rand(shape, device=like.device).ge_(rate).to(like.dtype).div_(1 - rate)
+
+
+class StepProduct:
+    """`offsets[t] + inputs[t] @ weight.T` for one step t after another, where each input depends on the last result.
+
+    Autograd would compute a thin product for the weight's gradient at every step and add them all up. But the gradient
+    of `offsets` is that of all the results, so one large product at the end gives the same.
+
+    `weight` is (out, in) and `offsets` (rows of all steps, out). Both may have a leading dimension of directions.
+    """
+
+    def __init__(self, weight: Tensor, offsets: Tensor, step_sizes: Sequence[int]) -> None:
+        self._inputs = _StepInputs()
+        if weight.requires_grad and torch.is_grad_enabled():
+            offsets = _GradientFromOffsets.apply(offsets, weight, self._inputs)
+        self._offsets = iter(offsets.split(list(step_sizes), dim=-2))
+        self._weight = weight.detach().to(offsets.dtype).mT  # under autocast, one cast serves all steps
+        self._product = torch.addmm if weight.dim() == 2 else torch.baddbmm
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self._weight.dtype)
+        self._inputs.steps.append(inputs.detach())
+        return self._product(next(self._offsets), inputs, self._weight)
+
+
+class _StepInputs:
+    def __init__(self) -> None:
+        self.steps: list[Tensor] = []
+
+
+class _GradientFromOffsets(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, offsets: Tensor, weight: Tensor, inputs: _StepInputs) -> Tensor:
+        ctx.inputs = inputs  # still empty: the steps fill it
+        return offsets.view_as(offsets)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        return gradient, gradient.mT @ torch.cat(ctx.inputs.steps, dim=-2), None
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    """The loss (rows,) of each row of logits (rows, classes), with `smoothing` of the target spread over all classes.
+
+    It equals PyTorch's, but takes exponentials once instead of twice, and smoothing adds no pass to the gradient.
+    """
+    return _CrossEntropy.apply(full_precision(logits), targets.unsqueeze(1), smoothing)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        probabilities = logits.softmax(1)
+        ctx.save_for_backward(probabilities, targets)
+        ctx.smoothing = smoothing
+        expected = logits.gather(1, targets).squeeze(1)
+        if smoothing:
+            expected = expected.lerp(logits.mean(1), smoothing)
+        # Any class gives log Z = logit - log p, and the likeliest one cannot underflow.
+        return (logits.amax(1) - expected) - probabilities.amax(1).log()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        probabilities, targets = ctx.saved_tensors
+        gradient = gradient.unsqueeze(1)
+        result = torch.addcmul(gradient * (-ctx.smoothing / probabilities.shape[1]), probabilities, gradient)
+        return result.scatter_add_(1, targets, gradient * (ctx.smoothing - 1)), None, None

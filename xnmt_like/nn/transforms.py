@@ -1,0 +1,129 @@
+"""Layers that map each vector to another."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xnmt_like.autobatch import Ragged, batched_form
+from xnmt_like.config import LayerDim, register
+from xnmt_like.nn.batches import can_batch
+from xnmt_like.nn.initializers import BiasInit, ParamInit, new_bias, new_weight
+from xnmt_like.nn.kernels import dropout_mask
+
+Activation = Literal["tanh", "relu", "rectify", "sigmoid", "elu", "selu", "asinh", "identity"]
+
+_ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "rectify": torch.relu,
+    "sigmoid": torch.sigmoid,
+    "elu": functional.elu,
+    "selu": functional.selu,
+    "asinh": torch.asinh,
+    "identity": lambda values: values,
+}
+
+
+class Transform(nn.Module):
+    """Define `forward` for the vectors of one sentence, treating each alone. It can then be called on one vector too."""
+
+    input_dim: int
+    output_dim: int
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        # Batching joins examples along dimension 0, so that must never be the dimension of the features.
+        return super().__call__(inputs.unsqueeze(0)).squeeze(0) if inputs.dim() == 1 else super().__call__(inputs)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """(length, input_dim) -> (length, output_dim)"""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(inputs).")
+
+    def forward_batch(self, inputs: Ragged) -> Ragged:
+        raise NotImplementedError
+
+    def run_batch(self, inputs: Ragged) -> Ragged:
+        """`forward` for many sentences: together if the class has a batched form, else one by one."""
+        return self.forward_batch(inputs) if can_batch(self) else Ragged.of([self(one) for one in inputs.unbind()])
+
+
+@register
+class Linear(Transform):
+    """W·x + b.
+
+    Args:
+        input_dim: The size of x.
+        output_dim: The size of the result.
+        bias: Whether there is a b.
+        param_init: Draws W.
+        bias_init: Draws b.
+    """
+
+    def __init__(
+        self,
+        *,
+        input_dim: LayerDim = 512,
+        output_dim: LayerDim = 512,
+        bias: bool = True,
+        param_init: ParamInit = None,
+        bias_init: BiasInit = None,
+    ) -> None:
+        super().__init__()
+        self.input_dim, self.output_dim = input_dim, output_dim
+        self.weight = new_weight(param_init, output_dim, input_dim)
+        self.bias = new_bias(bias_init, output_dim) if bias else None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._apply_to_rows(inputs)
+
+    @batched_form(ragged=("inputs",), lengths_like=("inputs",))
+    def forward_batch(self, inputs: Ragged) -> Ragged:
+        return inputs.with_data(self._apply_to_rows(inputs.data))
+
+    def _apply_to_rows(self, rows: Tensor) -> Tensor:
+        return functional.linear(rows, self.weight, self.bias)
+
+
+@register
+class NonLinear(Linear):
+    """activation(W·x + b).
+
+    Args:
+        activation: The function applied to each number. `rectify` is another name for `relu`.
+        input_dropout: In training, the share of x that is dropped.
+        output_dropout: In training, the share of the result that is dropped.
+    """
+
+    def __init__(
+        self,
+        *,
+        activation: Activation = "tanh",
+        input_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        output_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.activation, self.input_dropout, self.output_dropout = activation, input_dropout, output_dropout
+
+    def _apply_to_rows(self, rows: Tensor) -> Tensor:
+        rows = super()._apply_to_rows(self._drop(rows, self.input_dropout))
+        return self._drop(_ACTIVATIONS[self.activation](rows), self.output_dropout)
+
+    def _drop(self, rows: Tensor, rate: float) -> Tensor:
+        return rows * dropout_mask(rows.shape, rate, rows) if self.training and rate else rows
+
+
+@register
+class AuxNonLinear(NonLinear):
+    """activation(W·x + b), where x is an input joined with an auxiliary one.
+
+    Args:
+        input_dim: The size of the input; in a decoder, of the attention's context.
+        aux_input_dim: The size of the auxiliary input; in a decoder, of the LSTM's output.
+    """
+
+    def __init__(self, *, input_dim: LayerDim = 512, aux_input_dim: LayerDim = 512, **options: Any) -> None:
+        super().__init__(input_dim=input_dim + aux_input_dim, **options)
