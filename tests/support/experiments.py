@@ -1,0 +1,88 @@
+"""Tiny corpora and recipes for tests that run whole experiments."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+ROOT = Path(__file__).parents[2]
+
+DEFAULTS = """\
+defaults: !Experiment
+  exp_global: !ExpGlobal {default_layer_dim: 8, dropout: 0.0, seed: 3, threads: 1}
+  model: !DefaultTranslator
+    src_reader: !PlainTextReader {vocab: !Vocab {}}
+    trg_reader: !PlainTextReader {vocab: !Vocab {}}
+    inference: {search_strategy: {max_len: 6}}
+  train: !SimpleTrainingRegimen
+    src_file: "{EXP_DIR}/train.src"
+    trg_file: "{EXP_DIR}/train.trg"
+    batcher: !SrcBatcher {batch_size: 8}
+    trainer: !SimpleSGDTrainer {e0: 0.02}
+    run_for_epochs: 2
+    dev_tasks:
+      - !LossEvalTask {src_file: "{EXP_DIR}/dev.src", ref_file: "{EXP_DIR}/dev.trg"}
+  evaluate:
+    - !AccuracyEvalTask {eval_metrics: wer, src_file: "{EXP_DIR}/dev.src", ref_file: "{EXP_DIR}/dev.trg"}
+"""
+
+
+def write_corpus(folder):
+    """25 training pairs of very uneven length, so that windows of 8 leave a last one of a single pair."""
+    rng = random.Random(0)
+    for split, size in (("train", 25), ("dev", 7)):
+        for side in ("src", "trg"):
+            lines = [" ".join(rng.choices("abcdefg", k=rng.choice([1, 1, 2, 3, 7, 19]))) for _ in range(size)]
+            (folder / f"{split}.{side}").write_text("".join(f"{line}\n" for line in lines))
+
+
+def write_recipe(folder, experiments="one: {}", plugin=None):
+    """A recipe of DEFAULTS and these experiments, with its corpus and its plugin beside it."""
+    if not (folder / "train.src").exists():
+        write_corpus(folder)
+    text = DEFAULTS + textwrap.dedent(experiments).strip("\n") + "\n"
+    if plugin is not None:
+        (folder / "plugin.py").write_text(textwrap.dedent(plugin))
+        text += "plugins: [plugin.py]\n"
+    (folder / "recipe.yaml").write_text(text)
+    return folder / "recipe.yaml"
+
+
+def metrics_of(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def losses_of(folder):
+    return [record["loss"] for record in metrics_of(folder) if "loss" in record]
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    weights = [load_file(folder / "model" / "model.safetensors") for folder in (first, second)]
+    torch.testing.assert_close(*weights, rtol=0, atol=tolerance)
+
+
+def start_program(*words, launcher=(), **options):
+    """run.py in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, *launcher, ROOT / "run.py", *map(str, words)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        **options,
+    )
+
+
+def run_program(*words, **options):
+    """Standard error and the exit status."""
+    with start_program(*words, **options) as process:
+        try:
+            return process.communicate(timeout=600)[1], process.returncode
+        finally:
+            process.kill()

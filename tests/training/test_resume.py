@@ -1,0 +1,148 @@
+"""A run that is stopped, killed or lengthened ends as an unbroken one does."""
+
+import errno
+import random
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from support.experiments import assert_same_weights, metrics_of, start_program, write_recipe
+
+import xnmt_like
+from xnmt_like.training.regimen import TrainingRegimen
+
+EXPERIMENTS = """
+simple:
+  exp_global: {dropout: 0.3, weight_noise: 0.01}
+  train:
+    trainer: !AdamTrainer {alpha: 0.3}
+    scheduler: !CosineWarmupLRScheduler {total_steps: 40, warmup: 0.1}
+    num_steps: 22
+    lr_decay: 0.5
+    lr_decay_times: 9
+    restart_trainer: true
+    checkpoint_every: 3
+autobatch:
+  extends: simple
+  train: !AutobatchTrainingRegimen {batcher: {batch_size: 1}, update_every: 8}
+"""
+
+
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory):
+    recipe = write_recipe(tmp_path_factory.mktemp("resume"), EXPERIMENTS)
+    xnmt_like.run(recipe, out=recipe.parent / "unbroken")
+    return recipe
+
+
+def assert_as_unbroken(recipe, folder):
+    unbroken = recipe.parent / "unbroken" / folder.name
+    assert_same_weights(unbroken, folder)
+    assert metrics_of(folder) == metrics_of(unbroken)
+    assert newest_checkpoint(folder).name == newest_checkpoint(unbroken).name
+
+
+def newest_checkpoint(folder):
+    return max((folder / "checkpoint").glob("update-*"))
+
+
+def crash_after(update, recipe, name, out):
+    def crash(self, record):
+        if record["update"] == update:
+            raise KeyboardInterrupt  # not a signal, so nothing is saved
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TrainingRegimen, "after_update", crash)
+        xnmt_like.run(recipe, [name], out=out)
+
+
+def test_the_run_under_test_decays_its_rate(recipe):
+    assert "the learning rate is now" in (recipe.parent / "unbroken/simple/log.txt").read_text()
+
+
+@pytest.mark.parametrize("name", ["simple", "autobatch"])
+def test_resuming_changes_nothing(recipe, tmp_path, name):
+    for update in (2, 5, 8, 15, 22):
+        crash_after(update, recipe, name, tmp_path)
+    xnmt_like.run(recipe, [name], out=tmp_path)
+    assert_as_unbroken(recipe, tmp_path / name)
+    assert "Resuming after update 21." in (tmp_path / name / "log.txt").read_text()
+
+
+def test_a_finished_run_is_carried_on_exactly(recipe, tmp_path):
+    xnmt_like.run(recipe, ["simple"], out=tmp_path, settings=["train.num_steps=10"])
+    xnmt_like.run(recipe, ["simple"], out=tmp_path)
+    assert_as_unbroken(recipe, tmp_path / "simple")
+    assert not (tmp_path / "simple.1").exists()
+
+
+def test_a_schedule_that_depends_on_the_length_starts_again(recipe, tmp_path, caplog):
+    for steps in (2, 3):
+        settings = [f"train.num_steps={steps}", "train.scheduler.total_steps=null"]
+        xnmt_like.run(recipe, ["simple"], out=tmp_path, settings=settings)
+    assert (tmp_path / "simple.1").exists() and "cannot be carried on" in caplog.text
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-9] + b"x" + data[-8:]])
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(recipe, tmp_path, caplog, damage):
+    crash_after(14, recipe, "simple", tmp_path)
+    newest = newest_checkpoint(tmp_path / "simple")
+    newest.write_bytes(damage(newest.read_bytes()))
+    xnmt_like.run(recipe, ["simple"], out=tmp_path)
+    assert f"{newest} is damaged" in caplog.text and "Resuming after update 9." in caplog.text
+    assert_as_unbroken(recipe, tmp_path / "simple")
+
+
+def test_with_every_checkpoint_damaged_it_never_starts_afresh_by_itself(recipe, tmp_path):
+    crash_after(14, recipe, "simple", tmp_path)
+    for file in (tmp_path / "simple/checkpoint").iterdir():
+        file.write_bytes(b"")
+    for _ in range(2):
+        result = xnmt_like.run(recipe, ["simple"], out=tmp_path)["simple"]
+        assert result["status"] == "failed" and "--overwrite" in result["error"]
+
+
+def test_a_checkpoint_of_a_newer_format_is_refused(recipe, tmp_path):
+    crash_after(14, recipe, "simple", tmp_path)
+    newest = newest_checkpoint(tmp_path / "simple")
+    with safe_open(newest, "pt") as stored:
+        save_file(load_file(newest), tmp_path / "newer", stored.metadata() | {"format": "2"})
+    shutil.move(tmp_path / "newer", newest)
+    assert "format 2" in xnmt_like.run(recipe, ["simple"], out=tmp_path)["simple"]["error"]
+
+
+@pytest.mark.parametrize("victim", ["update-0000000012", "model.safetensors"])
+@pytest.mark.parametrize(("number", "fix"), [(errno.ENOSPC, "Free some space"), (errno.EACCES, "writable")])
+def test_a_failed_save_says_why_and_loses_nothing(recipe, tmp_path, victim, number, fix):
+    def write_half(path, data):
+        if victim in path.name:
+            write_bytes(path, data[: len(data) // 2])
+            raise OSError(number, "refused")
+        return write_bytes(path, data)
+
+    write_bytes = Path.write_bytes
+    crash_after(5, recipe, "simple", tmp_path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "write_bytes", write_half)
+        assert fix in xnmt_like.run(recipe, ["simple"], out=tmp_path)["simple"]["error"]
+    assert len(xnmt_like.load(tmp_path / "simple/model").predict(["a b"])) == 1
+    assert not list(tmp_path.rglob("*.partial"))
+    xnmt_like.run(recipe, ["simple"], out=tmp_path)
+    assert_as_unbroken(recipe, tmp_path / "simple")
+
+
+def test_sigkill_at_random_moments_changes_nothing(recipe, tmp_path):
+    words = [recipe, "simple", "--set", "train.checkpoint_every=1", "--out"]
+    log, rng = tmp_path / "simple/metrics.jsonl", random.Random(0)
+    for lines in (3, 12, None):
+        with start_program(*words, tmp_path) as process:
+            while process.poll() is None and not (lines and log.exists() and log.read_text().count("\n") >= lines):
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.02))
+            process.kill()
+    assert process.returncode == 0
+    assert "Resuming" in (tmp_path / "simple/log.txt").read_text()
+    assert_as_unbroken(recipe, tmp_path / "simple")

@@ -1,0 +1,75 @@
+"""What a regimen is told about the run that it is part of, and what it tells in return."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+
+from xnmt_like.evaluation.score import Score
+from xnmt_like.evaluation.task import EvalContext, EvalTask
+from xnmt_like.training.distributed import Peers
+from xnmt_like.training.parts import Engine
+
+if TYPE_CHECKING:
+    from xnmt_like.training.regimen import TrainingRegimen
+
+Precision = Literal["fp32", "bf16", "fp16"]
+
+
+@dataclass
+class Progress:
+    """How far training has come. All but `total_updates` and `loss` is kept in checkpoints."""
+
+    updates: int = 0  # skipped ones included
+    epoch: int = 0  # of the latest update, from 1
+    epochs_done: int = 0
+    examples: int = 0
+    targets: int = 0
+    seconds: float = 0.0  # spent on updates alone
+    skipped_updates: int = 0
+    total_updates: int | None = None
+    loss: float | None = None  # of the latest update
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("total_updates", "loss")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingContext:
+    """The defaults train in this process, in float32 on the CPU, and write nothing."""
+
+    folder: Path | None = None  # for metrics.jsonl and checkpoint/; training resumes from what it finds there
+    seed: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: Precision = "fp32"
+    peers: Peers = field(default_factory=Peers)
+    max_updates: int | None = None  # these two cut a smoke test short
+    max_examples: int | None = None  # of each evaluation, and of whatever else would take long
+    make_engine: "Callable[[TrainingRegimen, TrainingContext], Engine] | None" = None  # None: PyTorch's
+    on_update: Callable[[Progress], None] = lambda progress: None
+    on_best: Callable[[], None] = lambda: None  # called while the model holds its best weights so far
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
+        return torch.autocast(self.device.type, dtype=dtype, enabled=self.precision != "fp32")
+
+    def evaluate(self, tasks: Sequence[EvalTask], stage: str) -> list[Score]:
+        """The scores of the tasks, in order, computed in float32."""
+        return [
+            score
+            for task, name in zip(tasks, task_names(stage, len(tasks)), strict=True)
+            for score in task.evaluate(
+                EvalContext(name=name, folder=self.folder, max_examples=self.max_examples, peers=self.peers)
+            )
+        ]
+
+
+def task_names(stage: str, count: int) -> list[str]:
+    """What labels the scores of tasks that have no `desc`, and names their output files."""
+    return [stage] if count == 1 else [f"{stage}{number}" for number in range(1, count + 1)]

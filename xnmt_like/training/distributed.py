@@ -1,0 +1,116 @@
+"""The processes that train one model together, and what they tell each other."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from xnmt_like.files.errors import XnmtLikeError
+
+_ABSENT, _DENSE, _SPARSE = 0, 1, 2
+
+
+class PeerLostError(XnmtLikeError):
+    """Another process of the run has ended."""
+
+
+class Peers:
+    """This process among all those of a run. By default it is alone, and nothing is sent."""
+
+    def __init__(self, rank: int = 0, size: int = 1) -> None:
+        self.rank, self.size = rank, size
+
+    @property
+    def is_writer(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's JSON value, by rank. All processes must call it, so it is also a barrier."""
+        if self.size == 1:
+            return [value]
+        encoded = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+        return [json.loads(part.numpy().tobytes()) for part in self.gather_rows(encoded)]
+
+    def gather_rows(self, rows: Tensor) -> list[Tensor]:
+        """Every process's tensor, by rank. They may differ in their first dimension."""
+        if self.size == 1:
+            return [rows]
+        with _explain_lost_peer():
+            counts = [torch.zeros(1, dtype=torch.int64) for _ in range(self.size)]
+            dist.all_gather(counts, torch.tensor([len(rows)]))
+            padded = rows.new_zeros(max(1, *map(int, counts)), *rows.shape[1:])
+            padded[: len(rows)] = rows
+            parts = [torch.empty_like(padded) for _ in range(self.size)]
+            dist.all_gather(parts, padded)
+        return [part[: int(count)] for part, count in zip(parts, counts, strict=True)]
+
+    def follow_writer(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrites the tensors with those of the first process."""
+        if self.size > 1:
+            with _explain_lost_peer():
+                for tensor in tensors:
+                    dist.broadcast(tensor.detach(), src=0)
+
+    def sum_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
+        """Gives every process the sum of all gradients. One that no process has stays None, as it would alone."""
+        if self.size == 1:
+            return
+        own_kinds = [_ABSENT if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE for p in parameters]
+        dense = []
+        for parameter, kinds in zip(parameters, zip(*self.gather(own_kinds), strict=True), strict=True):
+            if _DENSE in kinds:
+                dense.append(parameter)
+            elif _SPARSE in kinds:
+                self._sum_sparse(parameter)
+        if dense:
+            self._sum_dense(dense)
+
+    def _sum_dense(self, parameters: Sequence[nn.Parameter]) -> None:
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in parameters]
+        flat = torch.cat([gradient.reshape(-1) for gradient in gradients])
+        with _explain_lost_peer():
+            dist.all_reduce(flat)
+        for parameter, part in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
+
+    def _sum_sparse(self, parameter: nn.Parameter) -> None:
+        # NCCL cannot reduce sparse tensors, so the rows are gathered and added here.
+        if parameter.grad is None:
+            indices = torch.zeros(0, dtype=torch.int64, device=parameter.device)
+            values = parameter.new_zeros(0, *parameter.shape[1:])
+        else:
+            gradient = parameter.grad.coalesce()
+            indices, values = gradient.indices()[0], gradient.values()
+        indices, values = torch.cat(self.gather_rows(indices)), torch.cat(self.gather_rows(values))
+        parameter.grad = torch.sparse_coo_tensor(indices[None], values, parameter.shape, check_invariants=False)
+
+
+@contextmanager
+def _explain_lost_peer() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PeerLostError(
+            "Another process of this run ended, so this one stops too; its own message says why. "
+            "The same command resumes from the last checkpoint."
+        ) from error
+
+
+@contextmanager
+def joined_peers() -> Iterator[Peers]:
+    """Joins the process group that `torchrun` describes in the environment, if there is one."""
+    if dist.is_available() and dist.is_initialized():
+        yield Peers(dist.get_rank(), dist.get_world_size())
+    elif int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
+        yield Peers()
+    else:
+        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        try:
+            yield Peers(dist.get_rank(), dist.get_world_size())
+        finally:
+            dist.destroy_process_group()

@@ -1,0 +1,255 @@
+"""The one training loop."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from xnmt_like.files.errors import OptionError, XnmtLikeError
+from xnmt_like.models.weights import copy_weights, set_weights, weights_of
+from xnmt_like.training.checkpoints import Checkpoints
+from xnmt_like.training.context import TrainingContext
+from xnmt_like.training.interruption import StopRequest, deferred_signals
+from xnmt_like.training.metrics_log import MetricsLog
+from xnmt_like.training.parts import Stateful, Step
+from xnmt_like.training.randomness import RandomState, seed_everything
+from xnmt_like.training.selection import Selection, Verdict
+from xnmt_like.training.torch_engine import TorchEngine
+from xnmt_like.training.updates import DivergenceError, Updater, UpdateResult
+
+if TYPE_CHECKING:
+    from xnmt_like.training.regimen import TrainingRegimen
+
+logger = logging.getLogger(__name__)
+
+_UPDATES_PER_LINE = 100  # in the log, if the length of an epoch is not known
+
+
+class TrainingLoop:
+    """One run of a regimen: updates, logs, dev evaluation, checkpoints and resuming."""
+
+    def __init__(self, regimen: "TrainingRegimen", context: TrainingContext) -> None:
+        self._regimen, self._context, self._progress = regimen, context, regimen.progress
+        self._modules = nn.ModuleDict(regimen.trained_modules()).to(context.device)
+        self._non_finite_at_start = self._count_non_finite_weights()  # a model may hold -inf on purpose
+        self._feed = regimen.make_feed(context)
+        self._updater = Updater(regimen, regimen.make_objective(context), context)
+        self._selection = Selection(regimen.decay_rule)
+        self._random = RandomState(context.device, context.peers)
+        folder, writes = context.folder, context.peers.is_writer
+        self._checkpoints = None if folder is None else Checkpoints(folder / "checkpoint")
+        self._metrics = MetricsLog(
+            folder / "metrics.jsonl" if folder and writes else None, regimen.log_dir if writes else None
+        )
+        self._evaluated_at: int | None = None
+        self._saved_at: int | None = None
+        self._saved_when = time.monotonic()
+
+    def run(self) -> None:
+        self._start_engine()
+        with closing(self._regimen.engine), closing(self._metrics), deferred_signals() as stop:
+            seed_everything(self._context.seed, 1, self._context.peers.rank)
+            resumed = self._resume()
+            self._metrics.open(self._progress.updates + 1 if resumed else 0)
+            self._modules.train()
+            if self._regimen.dev_zero and not resumed:
+                self._evaluate()
+            self._context.on_update(self._progress)
+            while not self._is_done():
+                self._advance(stop)
+            self._finish()
+        if any(self._context.peers.gather(bool(stop))):
+            raise KeyboardInterrupt
+
+    def _start_engine(self) -> None:
+        regimen, context = self._regimen, self._context
+        total = regimen.num_steps
+        if total is None and regimen.run_for_epochs is not None and self._feed.steps_per_epoch is not None:
+            total = regimen.run_for_epochs * self._feed.steps_per_epoch
+        self._progress.total_updates = total
+        groups = list(regimen.parameter_groups())
+        if not groups:
+            raise OptionError("model", "The model has no parameters to train.")
+        regimen.trainer.bind(groups)
+        if regimen.scheduler is not None and total != 0:
+            regimen.scheduler.attach(regimen.trainer.optimizer, total)
+        context.peers.follow_writer(list(weights_of(self._modules).values()))
+        make_engine = context.make_engine
+        regimen.engine = make_engine(regimen, context) if make_engine else TorchEngine(regimen.trainer, context)
+
+    def _is_done(self) -> bool:
+        regimen, progress, limit = self._regimen, self._progress, self._context.max_updates
+        if self._selection.stopped or (limit is not None and progress.updates >= limit):
+            return True
+        if regimen.num_steps is not None:
+            return progress.updates >= regimen.num_steps
+        return regimen.run_for_epochs is not None and progress.epochs_done >= regimen.run_for_epochs
+
+    def _advance(self, stop: StopRequest) -> None:
+        """One update, and whatever falls due after it."""
+        regimen, progress = self._regimen, self._progress
+        examples_before = progress.examples
+        step = self._update()
+        evaluates = regimen.dev_loss_tracker.is_due(examples_before, progress.examples, step.ends_epoch)
+        if evaluates:
+            self._evaluate()
+        # Clocks and signals differ between processes, but all must save and stop together.
+        overdue = time.monotonic() - self._saved_when > 60 * regimen.checkpoint_minutes
+        overdue, stops = map(any, zip(*self._context.peers.gather([overdue, bool(stop)]), strict=True))
+        by_count = regimen.checkpoint_every is not None and progress.updates % regimen.checkpoint_every == 0
+        if evaluates or overdue or stops or by_count:
+            self._save_checkpoint()
+        if stops:
+            if self._checkpoints is not None:
+                logger.warning("Stopped after update %d, which is saved. The same command resumes.", progress.updates)
+            raise KeyboardInterrupt
+
+    def _update(self) -> Step:
+        regimen, progress = self._regimen, self._progress
+        started, rate = time.perf_counter(), regimen.trainer.learning_rate
+        step = self._feed.next_step()
+        result = self._updater.apply(step)
+        if result.applied and regimen.scheduler is not None:
+            regimen.scheduler.step()
+        progress.updates += 1
+        progress.epoch = step.epoch
+        progress.epochs_done += step.ends_epoch
+        progress.examples += result.examples
+        progress.targets += result.targets
+        progress.skipped_updates += result.skipped is not None
+        progress.seconds += time.perf_counter() - started
+        self._log_update(step, result, rate)
+        return step
+
+    def _log_update(self, step: Step, result: UpdateResult, rate: float) -> None:
+        regimen, progress = self._regimen, self._progress
+        means = {name: tally.mean for name, tally in result.tallies.items()}
+        record: dict[str, Any] = {"update": progress.updates, "epoch": step.epoch, **means, "lr": rate}
+        if result.gradient_norm is not None:
+            record["gradient_norm"] = result.gradient_norm
+        if result.skipped is not None:
+            record["skipped"] = result.skipped
+        regimen.after_update(record)
+        self._metrics.write(record)
+        progress.loss = record.get("loss", progress.loss)
+        self._context.on_update(progress)
+
+        regimen.train_loss_tracker.add(result.tallies)
+        every = regimen.print_freq or (_UPDATES_PER_LINE if self._feed.steps_per_epoch is None else None)
+        if step.ends_epoch or (every is not None and progress.updates % every == 0):
+            loss = regimen.train_loss_tracker.take_means(step.ends_epoch).get("loss", float("nan"))
+            shown = "".join(f"{name} {record[name]:.4g}, " for name in regimen.shown_statistics)
+            self._say(f"{shown}loss {loss:.4f}, lr {rate:.3g}, {progress.examples / progress.seconds:,.0f} examples/s")
+
+    def _say(self, text: str) -> None:
+        name = f"[{self._regimen.name}] " if self._regimen.name else ""
+        logger.info("%sepoch %d, update %d: %s", name, self._progress.epoch, self._progress.updates, text)
+
+    def _evaluate(self) -> None:
+        self._settle_weights()
+        self._evaluated_at = self._progress.updates
+        with self._random.set_aside():
+            scores = self._context.evaluate(self._regimen.dev_tasks, "dev")
+            self._regimen.after_evaluation()
+        self._modules.train()
+        if not scores:
+            self._context.on_best()
+            return
+        listed = [{key: asdict(score)[key] for key in ("task", "metric", "value")} for score in scores]
+        self._metrics.write({"update": self._progress.updates, "epoch": self._progress.epoch, "scores": listed})
+        verdict = self._selection.judge(scores[0], self._progress.updates)
+        shown = ", ".join(f"{score.task} {score.metric} {score.value:.4g}" for score in scores)
+        self._say(shown + self._act_on(verdict))
+
+    def _act_on(self, verdict: Verdict) -> str:
+        """Returns what to add to the log's line."""
+        regimen = self._regimen
+        if verdict is Verdict.BEST:
+            self._selection.best_weights = copy_weights(self._modules)
+            self._context.on_best()
+            return " (best so far)"
+        if verdict is Verdict.DECAY:
+            regimen.trainer.scale_learning_rate(regimen.decay_rule.lr_decay)
+            if regimen.restart_trainer:
+                regimen.engine.restart()
+                self._revert_to_best()
+            return f"; the learning rate is now {regimen.trainer.learning_rate:.3g}"
+        return "; stopping early" if verdict is Verdict.STOP else ""
+
+    def _revert_to_best(self) -> None:
+        if self._selection.best_weights is not None:
+            set_weights(self._modules, self._selection.best_weights)
+            self._regimen.engine.import_weights()
+
+    def _finish(self) -> None:
+        progress = self._progress
+        if progress.updates and self._updater.skips_in_a_row >= progress.updates and not self._is_finding_loss_scale():
+            raise DivergenceError("The loss or gradient was not finite in every update, so nothing was learnt.")
+        # Saved before the closing evaluation, which a longer run would not make here: it can carry on exactly.
+        self._save_checkpoint()
+        if self._evaluated_at != progress.updates:
+            self._evaluate()
+        if self._selection.best_update not in (None, progress.updates):
+            logger.info("Going back to the best weights, those of update %d.", self._selection.best_update)
+            self._revert_to_best()
+        if progress.skipped_updates:
+            logger.warning("%d of %d updates were skipped.", progress.skipped_updates, progress.updates)
+        self._modules.eval()
+
+    def _is_finding_loss_scale(self) -> bool:
+        return self._context.precision == "fp16" and self._context.max_updates is not None
+
+    def _settle_weights(self) -> None:
+        """Makes the modules fit to evaluate and to save."""
+        self._regimen.engine.export_weights()
+        # Running statistics, such as batch normalization's, differ between processes.
+        self._context.peers.follow_writer(list(self._modules.buffers()))
+        if self._count_non_finite_weights() > self._non_finite_at_start:
+            raise DivergenceError(f"Some weights are no longer finite after update {self._progress.updates}.")
+
+    def _count_non_finite_weights(self) -> int:
+        weights = [weight for weight in weights_of(self._modules).values() if weight.is_floating_point()]
+        return sum(int((~weight.isfinite()).sum()) for weight in weights if not weight.sum().isfinite())
+
+    def _stateful_parts(self) -> dict[str, Stateful]:
+        parts: dict[str, Stateful] = {
+            "progress": self._progress,
+            "feed": self._feed,
+            "engine": self._regimen.engine,
+            "updater": self._updater,
+            "selection": self._selection,
+            "metrics": self._metrics,
+            "random": self._random,
+        }
+        if self._regimen.scheduler is not None and self._progress.total_updates != 0:
+            parts["scheduler"] = self._regimen.scheduler
+        return parts | {f"regimen.{name}": part for name, part in self._regimen.stateful_parts().items()}
+
+    def _save_checkpoint(self) -> None:
+        if self._checkpoints is not None and self._saved_at != self._progress.updates:
+            self._settle_weights()
+            state: dict[str, Any] = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+            state |= {"weights": weights_of(self._modules), "evaluated_at": self._evaluated_at}
+            if self._context.peers.is_writer:
+                self._checkpoints.save(self._progress.updates, state)
+        self._saved_at, self._saved_when = self._progress.updates, time.monotonic()
+
+    def _resume(self) -> bool:
+        state = None if self._checkpoints is None else self._checkpoints.load()
+        if len(set(self._context.peers.gather(state and state["progress"]["updates"]))) > 1:
+            raise XnmtLikeError(
+                "The processes see different checkpoints. Put --out on a folder that all of them share."
+            )
+        if state is None:
+            return False
+        set_weights(self._modules, state["weights"])
+        self._regimen.engine.import_weights()
+        for name, part in self._stateful_parts().items():
+            if name in state:  # a run of no updates saved no schedule
+                part.load_state_dict(state[name])
+        self._evaluated_at, self._saved_at = state["evaluated_at"], self._progress.updates
+        logger.info("Resuming after update %d.", self._progress.updates)
+        return True

@@ -1,0 +1,82 @@
+"""`metrics.jsonl` and its copy for TensorBoard."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from xnmt_like.files.atomic import explain_write_errors
+
+
+class MetricsLog:
+    """A line per update and per dev evaluation. Its state is its length, so resuming leaves no gap and no repeat."""
+
+    def __init__(self, file: Path | None, tensorboard_folder: str | None) -> None:
+        self._file, self._tensorboard_folder = file, tensorboard_folder
+        self._length = 0  # bytes
+        self._handle: Any = None
+        self._board: Any = None
+
+    def open(self, next_update: int) -> None:
+        if self._file is not None:
+            with explain_write_errors(self._file):
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                self._handle = self._file.open("ab", buffering=0)
+                self._length = min(self._length, self._handle.tell())
+                self._handle.truncate(self._length)
+        if self._tensorboard_folder is not None:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._board = SummaryWriter(self._tensorboard_folder, purge_step=next_update)
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        if self._file is not None:
+            line = (json.dumps(without_non_finite(record), ensure_ascii=False) + "\n").encode()
+            with explain_write_errors(self._file):
+                while line:  # a write to a disk that is filling up can be cut short
+                    written = self._handle.write(line)
+                    self._length += written
+                    line = line[written:]
+        if self._board is not None:
+            scalars = {f"{score['task']}/{score['metric']}": score["value"] for score in record.get("scores", ())}
+            for name, value in (scalars or record).items():
+                if name not in ("update", "epoch") and isinstance(value, int | float):
+                    self._board.add_scalar(name, value, record["update"])
+
+    def state_dict(self) -> dict[str, Any]:
+        # A checkpoint must not count lines that a power cut could still take away.
+        if self._file is not None:
+            with explain_write_errors(self._file):
+                os.fsync(self._handle.fileno())
+        if self._board is not None:
+            self._board.flush()
+        return {"length": self._length}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._length = state["length"]
+
+    def close(self) -> None:
+        for output in (self._handle, self._board):
+            if output is not None:
+                output.close()
+
+
+def without_non_finite(value: Any) -> Any:
+    """JSON has no NaN or infinity; they become null."""
+    if isinstance(value, Mapping):
+        return {key: without_non_finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_non_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def read_metrics(file: Path) -> list[dict[str, Any]]:
+    """The whole lines of a log that may be missing, or still being written."""
+    records = []
+    for line in file.read_bytes().splitlines() if file.exists() else ():
+        with suppress(ValueError):
+            records.append(json.loads(line))
+    return records

@@ -1,0 +1,80 @@
+"""The random state of Python, numpy and torch: seeding it, and holding it in a checkpoint."""
+
+import base64
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from xnmt_like.training.distributed import Peers
+
+logger = logging.getLogger(__name__)
+
+
+def seed_everything(*keys: int) -> None:
+    """Different lists of keys give unrelated streams."""
+    seed = int(np.random.SeedSequence(list(keys)).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+class RandomState:
+    """The generators of every process. All processes must call `state_dict` together."""
+
+    def __init__(self, device: torch.device, peers: Peers) -> None:
+        self._device, self._peers = device, peers
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"processes": self._peers.gather(self._capture())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        saved = state["processes"]
+        if len(saved) != self._peers.size:
+            logger.warning(
+                "The checkpoint is of %d process(es) and this run has %d, so dropout will draw other numbers.",
+                len(saved),
+                self._peers.size,
+            )
+        if self._peers.rank < len(saved):
+            self._restore(saved[self._peers.rank])
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Whatever the block draws, training goes on as if it had not."""
+        before = self._capture()
+        try:
+            yield
+        finally:
+            self._restore(before)
+
+    def _capture(self) -> dict[str, Any]:
+        kind, keys, *rest = np.random.get_state()
+        state = {
+            "python": random.getstate(),
+            "numpy": [kind, np.asarray(keys).tolist(), *rest],
+            "torch": _encode(torch.get_rng_state()),
+        }
+        if self._device.type == "cuda":
+            state["cuda"] = _encode(torch.cuda.get_rng_state(self._device))
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        version, words, gaussian = state["python"]
+        random.setstate((version, tuple(words), gaussian))
+        np.random.set_state(tuple(state["numpy"]))
+        torch.set_rng_state(_decode(state["torch"]))
+        if self._device.type == "cuda" and "cuda" in state:
+            torch.cuda.set_rng_state(_decode(state["cuda"]), self._device)
+
+
+def _encode(state: torch.Tensor) -> str:
+    return base64.b64encode(state.numpy().tobytes()).decode()
+
+
+def _decode(text: str) -> torch.Tensor:
+    return torch.frombuffer(bytearray(base64.b64decode(text)), dtype=torch.uint8)

@@ -1,0 +1,183 @@
+"""The base class of regimens: the options of the loop, and the places where a regimen can differ."""
+
+import copy
+import importlib.util
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from xnmt_like.config import Count, DefaultComponent, DefaultRef, Incidental, Options, Writes
+from xnmt_like.data.reader import Reader
+from xnmt_like.evaluation.task import EvalTask
+from xnmt_like.files.errors import OptionError, options_below
+from xnmt_like.optim.schedulers import LRScheduler
+from xnmt_like.optim.trainers import SimpleSGDTrainer, Trainer
+from xnmt_like.training.context import Progress, TrainingContext
+from xnmt_like.training.loop import TrainingLoop
+from xnmt_like.training.parts import Engine, Feed, Objective, Stateful
+from xnmt_like.training.selection import DecayRule
+from xnmt_like.training.trackers import DevLossTracker, TrainLossTracker
+
+_Length = Annotated[int, Field(ge=0)]
+
+
+class TrainingRegimen:
+    """Trains a model on the one loop. A subclass defines `make_feed` and `make_objective`.
+
+    Args:
+        model: What is trained and saved.
+        trainer: The optimizer, which also clips gradients.
+        scheduler: Changes the learning rate after each update.
+        run_for_epochs: Passes over the data. With no length at all, training goes on until `lr_decay` stops it.
+        num_steps: The length in updates. It wins over `run_for_epochs`.
+        dev_tasks: Run after each epoch and at the end. The first score of the first task picks the best model.
+        dev_zero: Also run the dev tasks before the first update.
+        lr_decay: Multiplies the learning rate when the dev score has stopped improving. 1 never decays or stops.
+        lr_decay_times: When a decay is due after this many, training stops.
+        patience: Dev evaluations without a new best score that make a decay due.
+        initial_patience: Stands for `patience` until the first decay.
+        restart_trainer: At each decay, also go back to the best weights and forget the optimizer's moments.
+        dev_loss_tracker: Runs the dev tasks every so many examples instead of every epoch.
+        train_loss_tracker: What the training lines of the log show.
+        print_freq: Updates between training lines. By default there is one at the end of each epoch.
+        log_dir: A folder for TensorBoard, which gets all that metrics.jsonl gets.
+        checkpoint_every: Updates between checkpoints, besides those by time and after each dev evaluation.
+        checkpoint_minutes: The longest time between checkpoints.
+        name: Put before each line of the log.
+    """
+
+    files_written: ClassVar[tuple[str, ...]] = ()
+    """The names of what the regimen itself leaves in the experiment's folder, which --overwrite may delete."""
+    shown_statistics: ClassVar[tuple[str, ...]] = ()
+    """Entries that `after_update` adds, and whose latest values the training lines of the log show."""
+
+    def __init__(
+        self,
+        *,
+        model: Annotated[nn.Module, DefaultRef("model")],
+        trainer: Annotated[Trainer | None, DefaultComponent(SimpleSGDTrainer, e0=0.1)] = None,
+        scheduler: LRScheduler | None = None,
+        run_for_epochs: _Length | None = None,
+        num_steps: _Length | None = None,
+        dev_tasks: Sequence[EvalTask] | None = None,
+        dev_zero: bool = False,
+        lr_decay: Annotated[float, Field(gt=0, le=1)] = 1.0,
+        lr_decay_times: _Length = 3,
+        patience: Count = 1,
+        initial_patience: Count | None = None,
+        restart_trainer: bool = False,
+        dev_loss_tracker: Annotated[DevLossTracker | None, DefaultComponent(DevLossTracker)] = None,
+        train_loss_tracker: Annotated[TrainLossTracker | None, DefaultComponent(TrainLossTracker), Incidental()] = None,
+        print_freq: Annotated[Count | None, Incidental()] = None,
+        log_dir: Annotated[str | None, Writes(), Incidental()] = None,
+        checkpoint_every: Annotated[Count | None, Incidental()] = None,
+        checkpoint_minutes: Annotated[float, Field(gt=0), Incidental()] = 5.0,
+        name: Annotated[str | None, Incidental()] = None,
+    ) -> None:
+        self.model = model
+        self.trainer = trainer or SimpleSGDTrainer(e0=0.1)
+        self.scheduler = scheduler
+        self.run_for_epochs, self.num_steps = run_for_epochs, num_steps
+        self.dev_tasks, self.dev_zero = list(dev_tasks or ()), dev_zero
+        self.decay_rule = DecayRule(lr_decay, lr_decay_times, patience, initial_patience)
+        self.restart_trainer = restart_trainer
+        self.dev_loss_tracker = dev_loss_tracker or DevLossTracker()
+        self.train_loss_tracker = train_loss_tracker or TrainLossTracker()
+        self.print_freq, self.log_dir, self.name = print_freq, log_dir, name
+        self.checkpoint_every, self.checkpoint_minutes = checkpoint_every, checkpoint_minutes
+        self.progress = Progress()
+        self.engine: Engine  # set while training
+
+    @classmethod
+    def check_options(cls, options: Options) -> Iterator[OptionError]:
+        """Mistakes that show in a recipe's options alone. An override should yield its parent's too."""
+        if options.get("log_dir") is not None and importlib.util.find_spec("tensorboard") is None:
+            yield OptionError(
+                "log_dir", "log_dir needs TensorBoard. Install the extra 'tensorboard', or set it to null."
+            )
+
+    @classmethod
+    def vocab_files(cls, options: Options, reader_path: str) -> list[str]:
+        """The training files from which the reader at this path of the experiment fills its empty vocabularies."""
+        file = options.get("trg_file" if reader_path.endswith("trg_reader") else "src_file")
+        return [file] if isinstance(file, str) else []
+
+    @classmethod
+    def fill_vocabs(cls, options: Options, reader_path: str, reader: Reader[Any]) -> None:
+        """Shows the reader its `vocab_files`. Override it for text that is not in a file of the reader's format."""
+        for file in dict.fromkeys(cls.vocab_files(options, reader_path)):
+            reader.fill_vocabs(file)
+
+    def check_inputs(self) -> None:
+        """Reads the input files, and raises `InputError` or `OptionError` for what would fail later."""
+        self.check_length()
+        with options_below("scheduler"):
+            self._try_scheduler()
+        for index, task in enumerate(self.dev_tasks):
+            with options_below(f"dev_tasks.{index}"):
+                task.check_inputs()
+
+    def _try_scheduler(self) -> None:
+        if self.scheduler is not None:
+            optimizer = torch.optim.SGD([torch.zeros(1)], lr=self.trainer.learning_rate)
+            has_length = self.run_for_epochs is not None or self.num_steps is not None
+            copy.copy(self.scheduler).attach(optimizer, 1 if has_length else None)
+
+    def check_length(self) -> None:
+        can_stop_early = self.decay_rule.lr_decay < 1 and self.dev_tasks
+        if self.run_for_epochs is None and self.num_steps is None and not can_stop_early:
+            raise OptionError(
+                "run_for_epochs",
+                "Training would never end. Give run_for_epochs or num_steps, or dev_tasks with an lr_decay below 1.",
+            )
+
+    def run(self, context: TrainingContext | None = None) -> Progress:
+        """Trains to the end, or resumes, and leaves the best weights in the model."""
+        self.check_length()
+        self.progress = Progress()
+        TrainingLoop(self, context or TrainingContext()).run()
+        return self.progress
+
+    def make_feed(self, context: TrainingContext) -> Feed:
+        raise NotImplementedError
+
+    def make_objective(self, context: TrainingContext) -> Objective:
+        raise NotImplementedError
+
+    def update(self) -> None:
+        """Called once a window's gradients are final and finite. It clips them and changes the weights."""
+        self.engine.step()
+
+    def trained_modules(self) -> dict[str, nn.Module]:
+        """All that has weights to train and to keep in checkpoints. The loop moves it to the device."""
+        return {"model": self.model}
+
+    def parameter_groups(self) -> Iterable[Any]:
+        """What the optimizer gets: parameters, or groups of them as `torch.optim` takes them."""
+        return [p for p in nn.ModuleDict(self.trained_modules()).parameters() if p.requires_grad]
+
+    def stateful_parts(self) -> dict[str, Stateful]:
+        """Whatever else a checkpoint must hold, by name."""
+        return {}
+
+    def after_update(self, record: dict[str, Any]) -> None:
+        """Sees the update's line of metrics.jsonl before it is written, and may add to it."""
+
+    def after_evaluation(self) -> None:
+        """Called wherever dev tasks are due, even if there are none: after each epoch and at the end."""
+
+    def report(self) -> dict[str, Any]:
+        """Further entries for result.json, asked for after training."""
+        return {}
+
+    @property
+    def depends_on_length(self) -> bool:
+        """Whether a longer run would have made other updates from the start, so that a run cannot be carried on."""
+        return self.scheduler is not None and self.scheduler.depends_on_length
+
+    @property
+    def overrides_update(self) -> bool:
+        return type(self).update is not TrainingRegimen.update
