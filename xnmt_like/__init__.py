@@ -1,3 +1,51 @@
-"""A declarative experiment runner for NLP."""
+"""A declarative experiment runner for NLP.
+
+Every built-in component can be imported from here under the name of its tag, and so can the names in `__all__`.
+Nothing is imported until it is asked for.
+"""
+
+import importlib
+import importlib.util
+from typing import Any
 
 __version__ = "0.1.0"
+
+_EXPORTS = {
+    "autobatch": ("batch_map",),
+    "config": ("Count", "Dropout", "InputFile", "LayerDim", "OutputFile", "register"),
+    "data.batchers": ("Batcher",),
+    "data.corpus": ("Pair",),
+    "data.reader": ("Reader",),
+    "evaluation.metric": ("Metric",),
+    "evaluation.score": ("Score",),
+    "evaluation.task": ("EvalContext", "EvalTask"),
+    "files.errors": ("InputError", "OptionError", "RecipeError", "XnmtLikeError"),
+    "files.text": ("read_lines", "split_tokens"),
+    "models.base": ("Model",),
+    "models.loss_calculators": ("LossCalculator",),
+    "optim.schedulers": ("LRScheduler", "WarmupLRScheduler"),
+    "optim.trainers": ("Trainer",),
+    "runner.components": ("load", "save"),
+    "runner.run": ("check", "run"),
+    "training.context": ("TrainingContext",),
+    "training.regimen": ("TrainingRegimen",),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+_PACKAGES_WITH_EXPORTS = ("distill", "rl")
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    # `from xnmt_like import cli` asks here before it looks for a submodule.
+    if not name.startswith("_") and importlib.util.find_spec(f"{__name__}.{name}") is None:
+        builtins = importlib.import_module(f"{__name__}.runner.components").register_builtins()
+        for package in _PACKAGES_WITH_EXPORTS:
+            module = importlib.import_module(f"{__name__}.{package}")
+            if name in module.__all__:
+                return getattr(module, name)
+        if name in builtins:
+            return builtins[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

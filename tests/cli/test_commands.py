@@ -1,0 +1,145 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.experiments import DEFAULTS, ROOT, write_recipe
+
+from xnmt_like.cli.main import run_command
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = run_command(list(map(str, words)))
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    recipe = write_recipe(folder, "slow: {}\nfast: {train: {trainer: {e0: 0.5}}}")
+    assert run_command([str(recipe), "--out", str(folder / "out"), "--set", "evaluate.0.desc='[b]$a|_b$'"]) == 0
+    return folder / "out"
+
+
+def test_run_is_the_default_and_results_alone_go_to_standard_output(command, tmp_path):
+    status, output, errors = command(write_recipe(tmp_path, "one: {}\ntwo: {}"), "--overwrite", "two")
+    assert status == 0 and "epoch 2" in errors
+    header, _, row = output.splitlines()
+    assert "test wer" in header and row.startswith("two")
+    assert [folder.name for folder in (tmp_path / "runs/recipe").glob("*/")] == ["two"]
+
+
+@pytest.mark.parametrize("name", ["run", "check"])
+def test_all_mistakes_are_reported_together_before_anything_trains(command, tmp_path, name):
+    experiments = """
+    a: {}
+    b: {}
+    c: {}
+    d: {}
+    e:
+      model: {encoder: !BiLSTMSeqTranducer {}}
+      train:
+        trainer: !AdamTrainer {alpah: 0.1}
+        run_for_epochs: many
+        src_file: "{EXP_DIR}/trian.src"
+    """
+    recipe = write_recipe(tmp_path, experiments)
+    status, output, errors = command(name, recipe.name, "--set", "train.pateince=2")
+    first = DEFAULTS.count("\n") + 6
+    expected = {first: "BiLSTMSeqTransducer", first + 2: "'alpha'", first + 3: "number", first + 4: "'train.src'"}
+    assert (status, output, len(errors.splitlines())) == (2, "", 5)
+    for line, fix in expected.items():
+        assert any(text.startswith(f"recipe.yaml:{line}: ") and fix in text for text in errors.splitlines()), errors
+    assert "--set train.pateince=2" in errors and "'patience'" in errors
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("experiment", "message"),
+    [
+        ("{train: !AutobatchTrainingRegimen {}}", "update_every is the real batch size"),
+        ("{train: {trg_file: dev.trg}}", "has 7 lines, but"),
+        ("{train: {run_for_epochs: null}}", "never end"),
+        ("{train: {max_src_len: 1}}", "no examples to train on"),
+        ("{train: {trg_file: null}}", "trg_file"),
+        ("{train: {scheduler: !PolyWarmupLRScheduler {lr_end: 1}}}", "lr_end"),
+        ("{exp_global: {device: 'cuda:99'}}", "GPU 99"),
+        ("{model: !LoadSerialized {filename: '{OUT}/good'}}", "Did you mean"),
+    ],
+)
+def test_check_finds_what_would_fail_later(command, tmp_path, experiment, message):
+    status, _, errors = command("check", write_recipe(tmp_path, f"good: {{}}\nbad: {experiment}"))
+    assert status == 2 and message in errors and "Traceback" not in errors
+
+
+def test_only_selected_experiments_need_their_files(command, tmp_path):
+    recipe = write_recipe(tmp_path, "here: {}\naway: {train: {src_file: nowhere}}")
+    assert command("check", recipe, "here")[0] == 0
+    assert "Did you mean 'here'" in command("check", recipe, "hree")[2]
+
+
+def test_a_failed_experiment_gives_status_1(command, tmp_path):
+    status, output, errors = command(write_recipe(tmp_path), "--set", "train.trainer={e0: 1e38, rescale_grads: 0}")
+    assert status == 1 and "failed" in output and "Traceback" not in errors
+
+
+def test_show_prints_a_recipe_that_shows_the_same(command, tmp_path):
+    _, shown, _ = command("show", write_recipe(tmp_path), "--set", "train.patience=7")
+    (tmp_path / "shown.yaml").write_text(shown)
+    assert "patience: 7" in shown and command("show", "shown.yaml")[1] == shown
+
+
+def test_a_moved_model_gives_a_line_for_each_line(command, runs, tmp_path, monkeypatch):
+    shutil.copytree(runs / "slow/model", tmp_path / "moved")
+    sources = (runs.parent / "dev.src").read_text().splitlines()
+    expected = (runs / "slow/test.hyp").read_text().splitlines()
+    text = "\r\n".join(["", *sources, " ", ""]) + "\r\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode("utf-8-sig"))))
+    assert command("predict", "moved")[1].splitlines() == ["", *expected, "", ""]
+    command("predict", "moved", runs.parent / "dev.src", "--output", "written")
+    assert (tmp_path / "written").read_text().splitlines() == expected
+
+
+def test_predict_explains_a_wrong_folder_and_a_newer_format(command, runs, tmp_path):
+    assert f"Did you mean {runs / 'slow/model'}?" in command("predict", runs / "slow")[2]
+    shutil.copytree(runs / "slow/model", tmp_path / "newer")
+    (tmp_path / "newer/model.json").write_text(json.dumps({"format": 2}))
+    status, _, errors = command("predict", "newer")
+    assert status == 2 and "Upgrade" in errors
+
+
+def test_compare_shows_what_differs_and_keeps_text_as_text(command, runs, tmp_path):
+    status, output, _ = command("compare", runs / "slow", runs / "fast")
+    assert status == 0 and (tmp_path / "compare.png").exists()
+    assert output.splitlines()[2].split() == ["train.trainer.e0", "0.02", "0.5"] and not output.splitlines()[3]
+    assert "[b]$a|_b$ wer" in output
+    assert r"\[b\]\$a\|\_b\$ wer" in (runs / "summary.md").read_text()
+
+
+def test_list_shows_components_and_inherited_options(command):
+    assert "!AutobatchTrainingRegimen" in command("list")[1]
+    assert "patience: " in command("list", "!AutobatchTrainingRegimen")[1]
+    assert "AdamTrainer" in command("list", "AdamTraner")[2]
+
+
+def test_init_writes_the_quick_start_and_overwrites_nothing(command, tmp_path):
+    assert command("init", "demo")[0] == command("check", "demo/recipe.yaml")[0] == 0
+    in_checkout = (ROOT / "recipes/quickstart.yaml").read_text()
+    assert (tmp_path / "demo/recipe.yaml").read_text() == in_checkout.replace("/../xnmt_like/quickstart", "")
+    (tmp_path / "demo/recipe.yaml").write_text("mine")
+    assert command("init", "demo")[0] == 2 and (tmp_path / "demo/recipe.yaml").read_text() == "mine"
+
+
+def test_help_does_not_import_torch():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", ROOT / "run.py", "--help"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "predict" in done.stdout and "torch" not in done.stderr

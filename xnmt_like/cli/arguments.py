@@ -1,0 +1,85 @@
+"""The commands and their arguments. Nothing heavy is imported here, so that --help answers at once."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from xnmt_like import __version__
+
+_EPILOG = """\
+`run` is the default command: `xnmt-like recipe.yaml` runs a recipe.
+exit status: 0 all finished; 1 an experiment failed; 2 a mistake was found before training; 130 interrupted"""
+
+
+def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="xnmt-like",
+        description="Checks, runs and compares the NLP experiments of a YAML recipe.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"xnmt-like {__version__}")
+    commands = _add_commands(parser)
+    if not words:
+        parser.print_help(sys.stderr)
+        parser.exit(2)
+    if words[0] in ("-h", "--help", "--version"):
+        parser.parse_args(words)
+    name, rest = (words[0], words[1:]) if words[0] in commands else ("run", words)
+    # Intermixed, so that experiments can be named after the flags too.
+    return commands[name].parse_intermixed_args(rest, argparse.Namespace(command=name))
+
+
+def _add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
+    group = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
+        command = group.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("--debug", action="store_true", help="show tracebacks and the whole log")
+        return command
+
+    run = _with_recipe(add("run", "run the experiments of a recipe, and compare them"))
+    run.add_argument("--overwrite", action="store_true", help="start the selected experiments afresh")
+    run.add_argument("--smoke", action="store_true", help="try each experiment briefly, in a scratch folder")
+    run.add_argument("--processes", type=_count, default=1, metavar="N", help="train with N processes on this machine")
+    _with_recipe(add("check", "report every mistake in a recipe and its input files"))
+    _with_recipe(add("show", "print the experiments with everything merged and filled in"))
+
+    predict = add("predict", "write a line of output for each line of input")
+    predict.add_argument("model", metavar="MODEL_DIR", type=Path, help="a run's model/ folder")
+    predict.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
+    predict.add_argument("--output", metavar="FILE", type=Path, help="default: standard output")
+    predict.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+    compare = add("compare", "set runs side by side: the options that differ, scores and speed")
+    compare.add_argument("folders", metavar="DIR", nargs="+", type=Path, help="an output folder, or one experiment's")
+    compare.add_argument("--plot", metavar="FILE", type=Path, default=Path("compare.png"), help="default: %(default)s")
+
+    listing = add("list", "list the registered components, or one's options")
+    listing.add_argument("tag", metavar="TAG", nargs="?")
+    listing.add_argument("--plugin", action="append", default=[], metavar="FILE", help="include a plugin's components")
+
+    add("init", "write the quick-start recipe and its data").add_argument("folder", metavar="DIR", type=Path)
+    return dict(group.choices)
+
+
+def _with_recipe(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    command.add_argument("recipe", metavar="RECIPE", help="a YAML file")
+    command.add_argument("names", metavar="NAME", nargs="*", default=[], help="only these experiments")
+    command.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: runs/<recipe name>)")
+    command.add_argument(
+        "--set",
+        dest="settings",
+        action="append",
+        default=[],
+        metavar="PATH=VALUE",
+        help="override an option in every experiment, as in --set train.trainer.alpha=0.003",
+    )
+    return command
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number of at least 1, not {text!r}")
+    return int(text)

@@ -1,0 +1,46 @@
+"""From the words of the command line to an exit status."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from xnmt_like.cli.arguments import parse_arguments
+from xnmt_like.cli.process import fellow_processes, tune_process
+from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError
+
+FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
+
+
+def main() -> int:
+    """The program. It sets up the whole process, which `run_command` leaves alone."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return run_command(sys.argv[1:], owns_process=True)
+
+
+def run_command(words: Sequence[str], *, owns_process: bool = False) -> int:
+    arguments = parse_arguments(words)
+    try:
+        processes = getattr(arguments, "processes", 1)
+        with fellow_processes(processes, words) if processes > 1 else nullcontext():
+            if owns_process:
+                tune_process()
+            from xnmt_like.cli.commands import execute
+
+            return execute(arguments)
+    except XnmtLikeError as error:
+        is_mistake = isinstance(error, InputError | RecipeError)
+        # Every process finds the same mistakes; the first reports them.
+        if not is_mistake or os.environ.get("LOCAL_RANK", "0") == "0":
+            print(traceback.format_exc() if arguments.debug else error, file=sys.stderr)
+        return MISTAKE if is_mistake else FAILED
+    except KeyboardInterrupt:
+        if os.environ.get("LOCAL_RANK", "0") == "0":
+            print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,91 @@
+"""What the terminal shows: progress on standard error, results on standard output."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from xnmt_like.runner.summary import Table
+from xnmt_like.training.context import Progress
+
+_UNLIMITED_WIDTH = 10_000
+_LOSS_SMOOTHING = 0.95
+
+
+class Terminal(logging.Handler):
+    """Shows the log above a progress bar. Of several processes, only the first shows more than its errors."""
+
+    def __init__(self, debug: bool) -> None:
+        self.is_first = os.environ.get("RANK", "0") == "0"
+        super().__init__(logging.DEBUG if debug else logging.INFO if self.is_first else logging.ERROR)
+        self._console = Console(stderr=True, soft_wrap=True)
+
+    @contextmanager
+    def showing_log(self) -> Iterator[None]:
+        logger = logging.getLogger("xnmt_like")
+        level = logger.level
+        logger.setLevel(self.level)
+        logger.addHandler(self)
+        try:
+            yield
+        finally:
+            logger.removeHandler(self)
+            logger.setLevel(level)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record) if self.is_first else f"process {os.environ['RANK']}: {self.format(record)}"
+        style = {logging.ERROR: "red", logging.WARNING: "yellow"}.get(record.levelno, "")
+        self._console.print(Text(text, style="bold" if text.startswith("=> ") else style))
+
+    @contextmanager
+    def progress_bar(self, name: str) -> Iterator[Callable[[Progress], None]]:
+        """Where standard error is no terminal, the log's lines alone show the progress."""
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(bar_width=24),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("{task.fields[figures]}", markup=False),
+            bars.TimeRemainingColumn(),
+        )
+        is_hidden = not (self.is_first and self._console.is_terminal)
+        with bars.Progress(
+            *columns, console=self._console, transient=True, refresh_per_second=4, disable=is_hidden
+        ) as bar:
+            task = bar.add_task(name, total=None, figures="")
+            smoothed: float | None = None
+
+            def show(progress: Progress) -> None:
+                nonlocal smoothed
+                if progress.loss is None:  # resumed updates must not count towards the speed
+                    bar.reset(task, total=progress.total_updates, completed=progress.updates, figures="")
+                    return
+                smoothed = progress.loss + (0 if smoothed is None else _LOSS_SMOOTHING * (smoothed - progress.loss))
+                figures = f"loss {smoothed:.3f}  {progress.examples / progress.seconds:,.0f} examples/s"
+                bar.update(task, completed=progress.updates, figures=figures)
+
+            yield show
+
+
+def print_table(table: Table) -> None:
+    """Cells are never cut: in a narrow terminal the headers wrap, and after that the lines."""
+    terminal, console = Console(), Console(width=_UNLIMITED_WIDTH)
+    drawn = _draw(table, table.header)
+    if terminal.is_terminal and console.measure(drawn).maximum > terminal.width:
+        drawn = _draw(table, [re.sub(r" |(?=/s$)", "\n", title) for title in table.header])
+    console.print(drawn)
+
+
+def _draw(table: Table, header: list[str]) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        drawn.add_column(Text(title), justify="left" if index < table.text_columns else "right")
+    for row in table.rows:
+        drawn.add_row(*map(Text, row))
+    return drawn

@@ -1,0 +1,33 @@
+"""Building an experiment: vocabularies first, then the model, then the rest."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from xnmt_like.config import ExperimentSpec
+from xnmt_like.data.reader import Reader
+from xnmt_like.files.errors import OptionError
+from xnmt_like.runner.experiment import Experiment
+from xnmt_like.training.randomness import seed_everything
+
+Substitute = Callable[[str, Any, dict[str, Any]], Any]
+"""Given a component's path, class and options, it returns what to use in its place, or None."""
+
+
+def build_experiment(spec: ExperimentSpec, substitute: Substitute | None = None) -> Experiment:
+    builder = spec.builder(substitute)
+    seed_everything(spec.options.get("exp_global.seed"), 0)
+    if (regimen := spec.options.component("train")) is not None:
+        for path in builder.paths_of(Reader):
+            regimen.fill_vocabs(spec.options.at("train"), path, builder.get(path))
+    experiment: Experiment = builder.get()
+    return experiment
+
+
+@contextmanager
+def located(spec: ExperimentSpec, component_path: str = "") -> Iterator[None]:
+    """Gives an `OptionError` of the component at this path its file and line."""
+    try:
+        yield
+    except OptionError as error:
+        raise spec.mistake(f"{component_path}.{error.option}".strip("."), str(error)) from error

@@ -1,0 +1,35 @@
+"""Fills the registry with the built-in components, which recipes and saved models name."""
+
+import importlib
+import os
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from xnmt_like.config import registered
+from xnmt_like.models.base import Model
+from xnmt_like.models.store import load_model, save_model
+from xnmt_like.runner.hardware import choose_device
+
+_PACKAGES = ("data", "nn", "optim", "models", "evaluation", "training", "distill", "rl")
+
+
+def register_builtins() -> Mapping[str, Any]:
+    """Returns the registry."""
+    for name in _PACKAGES:
+        package = importlib.import_module(f"xnmt_like.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    importlib.import_module("xnmt_like.runner.experiment")
+    return registered()
+
+
+def load(folder: str | os.PathLike[str], *, device: str = "auto") -> Model:
+    """The model saved in `folder`, ready to `predict`. The plugin files saved with it, if any, are run."""
+    register_builtins()
+    return load_model(folder, device=choose_device(device))
+
+
+def save(model: Model, folder: str | os.PathLike[str]) -> None:
+    """Saves a model that was built in Python from registered components, as a run saves its model/."""
+    save_model(model, folder)

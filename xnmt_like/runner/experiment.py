@@ -1,0 +1,106 @@
+"""The two components at the top of every experiment."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from xnmt_like.config import Count, DefaultComponent, Incidental, Options, Writes, register
+from xnmt_like.evaluation.task import EvalTask
+from xnmt_like.files.errors import OptionError
+from xnmt_like.models.base import Model
+from xnmt_like.nn.initializers import GlorotInitializer, Initializer, ZeroInitializer
+from xnmt_like.training.context import Precision
+from xnmt_like.training.regimen import TrainingRegimen
+from xnmt_like.training.simple import LossCombination
+
+_ExtraOutput = Annotated[str | None, Writes(), Incidental()]
+
+
+@register
+class ExpGlobal:
+    """Settings of a whole experiment, and defaults for its components.
+
+    Args:
+        default_layer_dim: Every width that the recipe does not give.
+        dropout: The default of every layer that has dropout.
+        weight_noise: The default of every layer that has weight noise.
+        param_init: The default initializer of weights.
+        bias_init: The default initializer of biases.
+        loss_comb_method: The default of the regimen's option of that name.
+        seed: All randomness derives from it.
+        device: "cpu", "cuda" or "cuda:N". "auto" takes a GPU if there is one.
+        threads: CPU threads of each process. By default the cores that this process may use.
+        precision: bf16 and fp16 train in mixed precision, with float32 weights and losses.
+        backend: What computes gradients and updates.
+        dynet_mem: Megabytes that the DyNet backend sets aside for the values and gradients of one batch.
+        placeholders: Further names that stand for text, written in braces in any option.
+        model_file: A folder that gets a copy of the final model.
+        log_file: A file that gets a copy of the log.
+        save_num_checkpoints: How many best models are kept: model/, then the earlier ones as model.1/ and so on.
+    """
+
+    def __init__(
+        self,
+        *,
+        default_layer_dim: Count = 512,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3,
+        weight_noise: Annotated[float, Field(ge=0)] = 0.0,
+        param_init: Annotated[Initializer | None, DefaultComponent(GlorotInitializer)] = None,
+        bias_init: Annotated[Initializer | None, DefaultComponent(ZeroInitializer)] = None,
+        loss_comb_method: LossCombination = "sum",
+        seed: Annotated[int, Field(ge=0)] = 1,
+        device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Incidental()] = "auto",
+        threads: Annotated[Count | None, Incidental()] = None,
+        precision: Precision = "fp32",
+        backend: Literal["torch", "dynet"] = "torch",
+        dynet_mem: Annotated[Count, Incidental()] = 1024,
+        placeholders: Annotated[dict[str, str] | None, Incidental()] = None,
+        model_file: _ExtraOutput = None,
+        log_file: _ExtraOutput = None,
+        save_num_checkpoints: Annotated[Count, Incidental()] = 1,
+    ) -> None:
+        self.default_layer_dim, self.dropout, self.weight_noise = default_layer_dim, dropout, weight_noise
+        self.param_init, self.bias_init = param_init or GlorotInitializer(), bias_init or ZeroInitializer()
+        self.loss_comb_method, self.seed, self.placeholders = loss_comb_method, seed, dict(placeholders or {})
+        self.device, self.threads, self.precision, self.backend = device, threads, precision, backend
+        self.dynet_mem = dynet_mem
+        self.model_file, self.log_file, self.save_num_checkpoints = model_file, log_file, save_num_checkpoints
+
+
+@register
+class Experiment:
+    """A model, its training and its evaluation.
+
+    Args:
+        name: Names the experiment's folder. In a mapping of experiments it is the key.
+        exp_global: Settings of the whole experiment.
+        model: What is trained, scored and saved.
+        train: The training regimen. Without one the model is only scored.
+        evaluate: Tasks that score the best model after training.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        exp_global: Annotated[ExpGlobal | None, DefaultComponent(ExpGlobal)] = None,
+        model: Model | None = None,
+        train: TrainingRegimen | None = None,
+        evaluate: Sequence[EvalTask] | None = None,
+    ) -> None:
+        if model is None and train is not None and isinstance(train.model, Model):
+            model = train.model
+        if model is None:
+            raise _no_model()
+        self.name, self.exp_global = name, exp_global or ExpGlobal()
+        self.model, self.train, self.evaluate = model, train, list(evaluate or ())
+
+    @classmethod
+    def check_options(cls, options: Options) -> Iterator[OptionError]:
+        if not options.given("model") and not options.given("train"):
+            yield _no_model()
+
+
+def _no_model() -> OptionError:
+    return OptionError("model", "The experiment has no model. Give it one, such as model: !DefaultTranslator {...}.")

@@ -1,0 +1,207 @@
+"""Running one experiment in its folder: build, train, score, and write the result."""
+
+import logging
+import platform
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xnmt_like import __version__
+from xnmt_like.config import ExperimentSpec
+from xnmt_like.evaluation.score import Score
+from xnmt_like.files.atomic import write_file, writing_folder
+from xnmt_like.files.errors import StorageError
+from xnmt_like.models.store import load_model, load_weights, require_room_for_model
+from xnmt_like.runner.backends import engine_maker
+from xnmt_like.runner.building import Substitute, build_experiment, located
+from xnmt_like.runner.experiment import Experiment
+from xnmt_like.runner.failures import explain_failure
+from xnmt_like.runner.folder import ExperimentFolder, Result
+from xnmt_like.runner.hardware import choose_device, using
+from xnmt_like.runner.logs import logging_to
+from xnmt_like.runner.planning import Action, Plan
+from xnmt_like.runner.plots import draw_curves
+from xnmt_like.training.context import Progress, TrainingContext, task_names
+from xnmt_like.training.distributed import Peers
+from xnmt_like.training.randomness import seed_everything
+
+logger = logging.getLogger(__name__)
+
+_SMOKE_UPDATES, _SMOKE_EXAMPLES = 2, 4
+
+
+@dataclass(kw_only=True)
+class Job:
+    """With several processes each runs the job, and the first alone writes."""
+
+    spec: ExperimentSpec
+    folder: ExperimentFolder
+    plan: Plan
+    fingerprint: dict[str, Any]
+    recipe_text: str
+    peers: Peers
+    on_update: Callable[[Progress], None]
+    model_copies: Sequence[Path] = ()
+    log_copy: str | None = None
+    substitute: Substitute | None = None
+    smoke: bool = False
+
+    def run(self) -> Result:
+        """Never raises for a failure of the experiment: the result's status says so."""
+        earlier = self.folder.read_result() if self.plan.action is Action.RESCORE else None
+        self.peers.gather("the old result has been read")
+        log_files = [self.folder.path / "log.txt", *map(Path, filter(None, [self.log_copy]))]
+        try:
+            notice = self._prepare_folder() if self.peers.is_writer else ""
+            with logging_to(log_files if self.peers.is_writer else []):
+                if notice:
+                    logger.info(notice)
+                return self._run_logged(earlier)
+        except StorageError as error:
+            return self._fail(error)
+
+    def _prepare_folder(self) -> str:
+        notice, known = self.plan.reason, {}
+        if self.plan.action is Action.REPLACE:
+            notice += f" Running it again; the old run is kept as {self.folder.archive()}."
+        elif self.plan.action is Action.START:
+            self.folder.clear()
+        else:
+            known = self.folder.read_record() or {}
+        self.folder.forget_result()
+        self.folder.write_record(known | self.fingerprint)
+        write_file(self.folder.path / "recipe.yaml", self.recipe_text)
+        return notice
+
+    def _run_logged(self, earlier: Result | None) -> Result:
+        try:
+            self.peers.gather("the folder is ready")
+            experiment = build_experiment(self.spec, self.substitute)
+            with located(self.spec):
+                device = choose_device(experiment.exp_global.device)
+            with using(device, experiment.exp_global.threads):
+                result = self._train_and_score(experiment, self._context(experiment, device), earlier)
+            if self.peers.is_writer:
+                copy_model(self.folder, self.model_copies)
+                draw_curves(self.folder)
+                result = self.folder.write_result(result)
+            return dict(self.peers.gather(result)[0])
+        except Exception as error:
+            return self._fail(error)
+
+    def _context(self, experiment: Experiment, device: torch.device) -> TrainingContext:
+        return TrainingContext(
+            folder=self.folder.path,
+            seed=experiment.exp_global.seed,
+            device=device,
+            precision=experiment.exp_global.precision,
+            peers=self.peers,
+            max_updates=_SMOKE_UPDATES if self.smoke else None,
+            max_examples=_SMOKE_EXAMPLES if self.smoke else None,
+            make_engine=engine_maker(experiment),
+            on_update=self.on_update,
+            on_best=lambda: self._save_model(experiment, experiment.exp_global.save_num_checkpoints),
+        )
+
+    def _save_model(self, experiment: Experiment, kept: int = 1) -> None:
+        if self.peers.is_writer:
+            self.folder.save_model(experiment.model, kept)
+
+    def _train_and_score(self, experiment: Experiment, context: TrainingContext, earlier: Result | None) -> Result:
+        self._record_what_is_written(experiment)
+        experiment.model.to(context.device)
+        if earlier is None:
+            result = self._train(experiment, context)
+        else:
+            result = {key: value for key, value in earlier.items() if key != "format"}
+            load_weights(experiment.model, self.folder.model)
+        seed_everything(context.seed, 2, self.peers.rank)
+        with located(self.spec, "evaluate"):
+            scores = context.evaluate(experiment.evaluate, "test")
+        for score in scores:
+            logger.info("%s %s: %.4g", score.task, score.metric, score.value)
+        if self.smoke and self.peers.is_writer:
+            load_model(self.folder.model)
+        speeds = (getattr(task, "examples_per_second", None) for task in experiment.evaluate)
+        return result | {
+            "scores": list(map(_as_entry, scores)),
+            "predictions_per_second": next(filter(None, speeds), None),
+        }
+
+    def _record_what_is_written(self, experiment: Experiment) -> None:
+        if not self.peers.is_writer:
+            return
+        record, regimen = self.folder.read_record() or {}, experiment.train
+        tasks = task_names("test", len(experiment.evaluate)) + task_names(
+            "dev", len(regimen.dev_tasks) if regimen else 0
+        )
+        files = {
+            *record.get("files", ()),
+            *(f"{name}.hyp" for name in tasks),
+            *(regimen.files_written if regimen else ()),
+        }
+        files.update(f"model.{number}" for number in range(1, experiment.exp_global.save_num_checkpoints))
+        depends_on_length = regimen is not None and regimen.depends_on_length
+        self.folder.write_record(record | {"files": sorted(files), "depends_on_length": depends_on_length})
+
+    def _train(self, experiment: Experiment, context: TrainingContext) -> Result:
+        parameters = sum(parameter.numel() for parameter in experiment.model.parameters())
+        threads = torch.get_num_threads()
+        logger.info("%s parameters, on %s with %d thread(s).", f"{parameters:,}", context.device, threads)
+        progress, report = Progress(), {}
+        if experiment.train is not None:
+            with located(self.spec, "train"):
+                progress, report = experiment.train.run(context), experiment.train.report()
+        self._save_model(experiment)
+        return self._result("finished") | {
+            "updates": progress.updates,
+            "skipped_updates": progress.skipped_updates,
+            "train_seconds": progress.seconds,
+            "examples_per_second": progress.examples / progress.seconds if progress.seconds else 0.0,
+            "tokens_per_second": progress.targets / progress.seconds if progress.seconds else 0.0,
+            "parameters": parameters,
+            "device": str(context.device),
+            "threads": threads,
+            "processes": self.peers.size,
+            **report,
+        }
+
+    def _result(self, status: str) -> Result:
+        return {
+            "name": self.spec.name,
+            "status": status,
+            "scores": [],
+            "seed": self.spec.options.get("exp_global.seed"),
+            "versions": {
+                "xnmt_like": __version__,
+                "torch": str(torch.__version__),
+                "python": platform.python_version(),
+            },
+        }
+
+    def _fail(self, error: Exception) -> Result:
+        result = self._result("failed") | {"error": explain_failure(error)}
+        logger.error("%s failed: %s", self.spec.name, result["error"])
+        logger.debug("The traceback:", exc_info=error)
+        if self.peers.is_writer and (self.folder.path / "run.json").exists():
+            with suppress(StorageError):
+                return self.folder.write_result(result)
+        return result
+
+
+def copy_model(folder: ExperimentFolder, targets: Sequence[Path]) -> None:
+    for target in targets:
+        if target.resolve() != folder.model.resolve():
+            require_room_for_model(target)
+            with writing_folder(target) as partial:
+                shutil.copytree(folder.model, partial, dirs_exist_ok=True)
+
+
+def _as_entry(score: Score) -> dict[str, Any]:
+    entry = {"task": score.task, "metric": score.metric, "value": score.value}
+    return entry if score.signature is None else entry | {"signature": score.signature}

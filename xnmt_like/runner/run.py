@@ -1,0 +1,200 @@
+"""Checking a recipe, and running its experiments in order."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import astuple
+from pathlib import Path
+
+from filelock import Timeout
+
+from xnmt_like.config import ExperimentSpec
+from xnmt_like.data import corpora
+from xnmt_like.files.atomic import explain_write_errors
+from xnmt_like.files.errors import XnmtLikeError
+from xnmt_like.runner.checks import Trial, absent_corpora, check_recipe, experiments_to_run
+from xnmt_like.runner.folder import ExperimentFolder, Result
+from xnmt_like.runner.job import Job, copy_model
+from xnmt_like.runner.planning import Action, Plan
+from xnmt_like.runner.smoke import Scratch
+from xnmt_like.runner.summary import write_summary
+from xnmt_like.runner.workspace import Workspace
+from xnmt_like.training.context import Progress
+from xnmt_like.training.distributed import Peers, joined_peers
+
+logger = logging.getLogger(__name__)
+
+Watcher = Callable[[str], AbstractContextManager[Callable[[Progress], None]]]
+"""Given an experiment's name, a block around its run that yields what to call after each update."""
+
+
+def _unwatched(name: str) -> AbstractContextManager[Callable[[Progress], None]]:
+    return nullcontext(lambda progress: None)
+
+
+def check(
+    recipe: str | os.PathLike[str],
+    names: Sequence[str] = (),
+    *,
+    out: str | os.PathLike[str] | None = None,
+    settings: Sequence[str] = (),
+) -> list[str]:
+    """Raises a `RecipeError` with every mistake in the recipe and its input files. Returns the names checked."""
+    workspace = Workspace(recipe, names, out=out, settings=settings)
+    check_recipe(workspace)
+    if absent := {file for spec in workspace.selected for file in absent_corpora(spec)}:
+        logger.info("Not checked, as the first run will download them: %s.", ", ".join(sorted(absent)))
+    Trial(workspace, workspace.selected).run(crashes_are_mistakes=True)
+    return [spec.name for spec in workspace.selected]
+
+
+def run(
+    recipe: str | os.PathLike[str],
+    names: Sequence[str] = (),
+    *,
+    out: str | os.PathLike[str] | None = None,
+    settings: Sequence[str] = (),
+    overwrite: bool = False,
+    smoke: bool = False,
+    watcher: Watcher = _unwatched,
+) -> dict[str, Result]:
+    """Runs the recipe's experiments, or those named, and returns what each one's result.json holds.
+
+    `settings` are "PATH=VALUE", as for --set. A mistake raises a `RecipeError` before anything trains. An experiment
+    that fails has the status "failed", and one that another process is running has "running".
+    """
+    workspace = Workspace(recipe, [names] if isinstance(names, str) else names, out=out, settings=settings)
+    check_recipe(workspace)
+    for spec in workspace.selected:
+        for file in absent_corpora(spec):
+            corpora.fetch(file)
+    to_run = workspace.selected if smoke else experiments_to_run(workspace, overwrite)
+    Trial(workspace, to_run).run(crashes_are_mistakes=False)
+    with joined_peers() as peers, ExitStack() as stack:
+        scratch = None
+        if smoke:
+            own = stack.enter_context(tempfile.TemporaryDirectory(prefix="xnmt-like-smoke-"))
+            scratch = Scratch(workspace, Path(peers.gather(own)[0]))
+        results = _Runner(workspace, peers, watcher, overwrite, scratch).run_all()
+        if peers.is_writer and not smoke:
+            _summarise(workspace, results)
+    return results
+
+
+class _Runner:
+    def __init__(
+        self, workspace: Workspace, peers: Peers, watcher: Watcher, overwrite: bool, scratch: Scratch | None
+    ) -> None:
+        self._workspace, self._peers, self._watcher = workspace, peers, watcher
+        self._overwrite, self._scratch = overwrite, scratch
+        self._results: dict[str, Result] = {}
+
+    def run_all(self) -> dict[str, Result]:
+        selected = self._workspace.selected
+        # What needs another process's experiment waits until all that is free has been run.
+        waiting: list[ExperimentSpec] = []
+        for spec in selected:
+            if any(other in waiting or self._status(other) == "running" for other in self._workspace.producers(spec)):
+                waiting.append(spec)
+            elif not self._take_turn(spec):
+                return self._results
+        for spec in waiting:
+            for producer in self._workspace.producers(spec):
+                self._await(producer)
+            if not self._take_turn(spec):
+                break
+        return {spec.name: self._results[spec.name] for spec in selected if spec.name in self._results}
+
+    def _status(self, spec: ExperimentSpec) -> str | None:
+        return self._results.get(spec.name, {}).get("status")
+
+    def _await(self, spec: ExperimentSpec) -> None:
+        if self._status(spec) == "running":
+            logger.info("Waiting for another process to finish %s.", spec.name)
+            with self._locked(self._workspace.folder(spec), wait=True):
+                self._results[spec.name] = self._run_locked(spec, overwrite=False)
+
+    def _take_turn(self, spec: ExperimentSpec) -> bool:
+        """Returns whether the run can go on."""
+        selected = self._workspace.selected
+        logger.info("=> %s (%d of %d)", spec.name, selected.index(spec) + 1, len(selected))
+        try:
+            self._results[spec.name] = self._run_if_free(spec)
+        except XnmtLikeError as error:
+            logger.error("%s failed: %s", spec.name, error)
+            self._results[spec.name] = {"name": spec.name, "status": "failed", "scores": [], "error": str(error)}
+        # The other processes are somewhere inside the failed experiment, and learn of it only when this one ends.
+        return self._peers.size == 1 or self._status(spec) != "failed"
+
+    def _run_if_free(self, spec: ExperimentSpec) -> Result:
+        for producer in self._workspace.producers(spec):
+            if self._status(producer) not in ("finished", None):
+                raise XnmtLikeError(f"It needs {producer.name!r}, which did not finish.")
+        if self._scratch is not None:
+            return self._run_job(spec, Plan(Action.START))
+        with self._locked(self._workspace.folder(spec), wait=False) as is_ours:
+            if is_ours:
+                return self._run_locked(spec, self._overwrite)
+        logger.info("Another process is running it.")
+        return {"name": spec.name, "status": "running", "scores": []}
+
+    @contextmanager
+    def _locked(self, folder: ExperimentFolder, *, wait: bool) -> Iterator[bool]:
+        lock = folder.lock()
+        if self._peers.is_writer:
+            with explain_write_errors(folder.path), suppress(Timeout):
+                folder.path.parent.mkdir(parents=True, exist_ok=True)
+                lock.acquire(blocking=wait)
+        try:
+            yield self._peers.gather(lock.is_locked)[0]
+        finally:
+            lock.release()
+
+    def _run_locked(self, spec: ExperimentSpec, overwrite: bool) -> Result:
+        folder = self._workspace.folder(spec)
+        own_plan = astuple(self._workspace.plan(spec, overwrite)) if self._peers.is_writer else None
+        action, reason = self._peers.gather(own_plan)[0]
+        if action != Action.SKIP:
+            return self._run_job(spec, Plan(Action(action), reason))
+        logger.info(reason)
+        if self._peers.is_writer:
+            copy_model(folder, [target for target in self._workspace.model_copies(spec) if not target.exists()])
+        return dict(self._peers.gather(folder.read_result() if self._peers.is_writer else None)[0])
+
+    def _run_job(self, spec: ExperimentSpec, plan: Plan) -> Result:
+        workspace, scratch = self._workspace, self._scratch
+        place: Callable[[Path], Path] = Path if scratch is None else scratch.place
+        with self._watcher(spec.name) as on_update:
+            return Job(
+                spec=spec,
+                folder=ExperimentFolder(place(workspace.folder(spec).path)),
+                plan=plan,
+                fingerprint=workspace.fingerprint(spec),
+                recipe_text=workspace.recipe.show([spec.name]),
+                peers=self._peers,
+                on_update=on_update,
+                model_copies=[place(target) for target in workspace.model_copies(spec)],
+                log_copy=None if scratch else spec.options.get("exp_global.log_file"),
+                substitute=scratch.substitute(spec) if scratch else None,
+                smoke=scratch is not None,
+            ).run()
+
+
+def _summarise(workspace: Workspace, results: dict[str, Result]) -> None:
+    """The summary has this run's experiments, and the recipe's others that are finished and have not changed."""
+    rows = []
+    for name, spec in workspace.recipe.experiments.items():
+        folder, result = workspace.folder(spec), results.get(name)
+        if result is None or result["status"] == "running":
+            with suppress(XnmtLikeError):
+                result = folder.read_result() if workspace.plan(spec).action is Action.SKIP else result
+        if result is not None:
+            rows.append((name, folder, result))
+    try:
+        write_summary(workspace.out, rows)
+    except XnmtLikeError as error:
+        logger.warning("%s", error)
+    else:
+        logger.info("The results are in %s; summary.png there plots them.", workspace.out)
