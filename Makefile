@@ -9,7 +9,7 @@ run: .venv/.core
 	$(BIN)/python run.py recipes/quickstart.yaml
 
 test: .venv/.all
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-pretrained: .venv/.all
 	$(BIN)/pytest -m pretrained
