@@ -79,6 +79,10 @@ class TrainingRegimen:
     ) -> None:
         self.model = model
         self.trainer = trainer or SimpleSGDTrainer(e0=0.1)
+        if scheduler is not None and self.trainer.has_schedule:
+            raise OptionError(
+                "scheduler", f"!{type(trainer).__name__} has a schedule of its own. Remove scheduler, or use !AdamTrainer."
+            )
         self.scheduler = scheduler
         self.run_for_epochs, self.num_steps = run_for_epochs, num_steps
         self.dev_tasks, self.dev_zero = list(dev_tasks or ()), dev_zero

@@ -1,0 +1,149 @@
+"""Texts, or pairs of texts, with a label each, in a table."""
+
+import os
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from xnmt_like.config import DefaultComponent, register
+from xnmt_like.data.reader import Reader
+from xnmt_like.data.vocab import Vocab
+from xnmt_like.files.errors import InputError, OptionError, suggest
+from xnmt_like.files.tables import Row, read_table
+from xnmt_like.files.text import split_tokens
+
+
+class LabelledText(NamedTuple):
+    """The text stays as it was written, so that each model can apply its own tokenizer."""
+
+    texts: tuple[str, ...]  # one, or a pair
+    label: int | None = None
+
+
+@register
+class TableReader(Reader[LabelledText]):
+    """Reads labelled texts from TSV, CSV or JSON Lines. To predict, give a text a line, with a tab inside a pair.
+
+    Args:
+        text_column: The column that holds the text.
+        pair_column: The column that holds the second text of a pair.
+        label_column: The column that holds the label: its name or, if the names are not numbers, its index from 0.
+        max_length: Longer texts are cut to this many tokens of the model that reads them, special ones included.
+        vocab: Gives each word its id. A Hugging Face model has its own tokenizer and needs none.
+        label_vocab: The labels. By default, those of the training data.
+        lowercase: Lower-case the words before looking them up in `vocab`.
+    """
+
+    def __init__(
+        self,
+        *,
+        text_column: str = "text",
+        pair_column: str | None = None,
+        label_column: str = "label",
+        max_length: Annotated[int, Field(ge=4)] | None = None,
+        vocab: Vocab | None = None,
+        label_vocab: Annotated[Vocab | None, DefaultComponent(Vocab, special_tokens=False)] = None,
+        lowercase: bool = False,
+    ) -> None:
+        if label_vocab is not None and label_vocab.special_tokens:
+            raise OptionError("label_vocab", "Labels have no <s>, </s> or <unk>. Set special_tokens: false.")
+        if lowercase and vocab is None:
+            raise OptionError("lowercase", "lowercase applies to the words of vocab, and there is none. Remove it.")
+        self.text_columns = [text_column] if pair_column is None else [text_column, pair_column]
+        self.label_column, self.max_length, self.lowercase = label_column, max_length, lowercase
+        self.vocab, self.label_vocab = vocab, label_vocab or Vocab(special_tokens=False)
+        self._model_labels: list[str] | None = None
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """The names of the labels, by id."""
+        return self._model_labels or self.label_vocab.tokens
+
+    def use_labels(self, labels: Sequence[str]) -> None:
+        """Numbers the labels as a pretrained model does."""
+        if self._model_labels not in (None, list(labels)):
+            raise OptionError("src_reader", "Models with different labels cannot share a reader. Give each its own.")
+        self._model_labels = list(labels)
+        self.label_vocab.count(labels)  # an empty vocabulary could not be saved
+
+    def parse(self, line: str) -> LabelledText:
+        if len(self.text_columns) == 1:
+            return LabelledText((line.strip(" \t"),))
+        texts = line.split("\t")
+        if len(texts) != 2:
+            raise ValueError(f"a pair is two texts with one tab between them, but this line has {len(texts) - 1} tabs.")
+        return LabelledText(tuple(text.strip(" ") for text in texts))
+
+    def read(self, path: str | os.PathLike[str]) -> Sequence[LabelledText]:
+        items, ids = [], dict[str, int | None]()
+        for row in self._rows(path):
+            name = self._label(row, path)
+            if name not in ids:
+                ids[name] = find_label(name, self.labels)
+            if ids[name] is None:
+                message = f"the label {name[:40]!r} is not one of the model's. {suggest(name, self.labels)}"
+                raise InputError(message, path, row.line)
+            items.append(LabelledText(tuple(row[column] for column in self.text_columns), ids[name]))
+        return items
+
+    def fill_vocabs(self, path: str | os.PathLike[str]) -> None:
+        rows = self._rows(path)
+        self.label_vocab.count([self._label(row, path) for row in rows])
+        if self.vocab is not None:
+            texts = (row[column] for row in rows for column in self.text_columns)
+            self.vocab.count(word for text in texts for word in self.tokenize(text))
+
+    def lengths(self, items: Sequence[LabelledText]) -> np.ndarray:
+        """The number of words, as far as `max_length`."""
+        words = np.array([sum(len(self.tokenize(text)) for text in item.texts) for item in items], dtype=np.int64)
+        return words if self.max_length is None else np.minimum(words, self.max_length)
+
+    def tokenize(self, text: str) -> list[str]:
+        """Override this to split texts another way."""
+        words = split_tokens(text.replace("\r", " ").replace("\n", " "))  # a quoted cell may hold line breaks
+        return [word.lower() for word in words] if self.lowercase else words
+
+    def ids(self, item: LabelledText) -> np.ndarray:
+        """The ids in `vocab`, with `</s>` after each text. Of a pair that is too long, the longer text is cut first."""
+        assert self.vocab is not None
+        texts = [self.vocab.ids(self.tokenize(text)) for text in item.texts]
+        if self.max_length is not None:
+            room = self.max_length - len(texts)
+            for place, text in enumerate(sorted(texts, key=len)):
+                del text[room // (len(texts) - place) :]
+                room -= len(text)
+        return np.array([id for text in texts for id in (*text, Vocab.EOS)], dtype=np.int64)
+
+    def _rows(self, path: str | os.PathLike[str]) -> list[Row]:
+        return read_table(path, [*self.text_columns, self.label_column])
+
+    def _label(self, row: Row, path: str | os.PathLike[str]) -> str:
+        name = row[self.label_column].strip()
+        if not name or "\n" in name:
+            raise InputError(f"this row needs a label, on one line, in {self.label_column!r}.", path, row.line)
+        return name
+
+
+def find_label(name: str, labels: Sequence[str]) -> int | None:
+    """The id of a label given by name, by name in another letter case, or by index among names that are not numbers."""
+    if name in labels:
+        return labels.index(name)
+    folded = [label.casefold() for label in labels]
+    if folded.count(name.casefold()) == 1:
+        return folded.index(name.casefold())
+    is_index = _is_number(name) and int(name) < len(labels) and not any(map(_is_number, labels))
+    return int(name) if is_index else None
+
+
+def labels_in(vocab: Vocab) -> Sequence[str]:
+    """The vocabulary's labels; none if no training file has given it any."""
+    try:
+        return vocab.tokens
+    except InputError:
+        return []
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 10

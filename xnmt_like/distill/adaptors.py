@@ -1,0 +1,68 @@
+"""The base class of adaptors, which run a model on examples of a corpus and name what it computes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xnmt_like.autobatch import BatchReport, batch_map
+from xnmt_like.distill.results import Counts, collate
+
+AdaptorFunction = Callable[[Any, Any], Mapping[str, Any]]
+"""Maps a batch and the model's outputs to a dictionary with keys such as `logits`, `hidden` and `losses`."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the distiller will use, besides the logits. An adaptor may save the work on the rest."""
+
+    hidden: bool = False
+    attention: bool = False
+    labels: bool = False  # and the losses on them; never asked of a teacher
+    autobatch: BatchReport | None = None  # given if per-example code is to be batched automatically
+
+    def map(self, function: Callable[[Any], Any], examples: Sequence[Any]) -> Sequence[Any]:
+        if self.autobatch is None:
+            return [function(example) for example in examples]
+        return batch_map(function, examples, report=self.autobatch)
+
+
+class Adaptor:
+    """Define `example`, for one example. Override `batch` to batch by hand."""
+
+    def example(self, model: Any, example: Any) -> Mapping[str, Any]:
+        """Any of `logits` (classes,) or (rows, classes); `labels` and `losses`, one for each row; `hidden`, a list of
+        (length, size) or (size,); and `attention`, a list of (heads, length, length)."""
+        raise NotImplementedError(f"{type(self).__name__} must define example(model, example).")
+
+    def batch(self, model: Any, examples: Sequence[Any], request: Request) -> Mapping[str, Any]:
+        """The same with a batch dimension, padding and masks."""
+        return collate(request.map(partial(self.example, model), examples))
+
+    def classes(self, model: Any) -> Sequence[str] | None:
+        """The names of the logits' classes, by which the teacher's are put in the student's order."""
+        return None
+
+    def tokens(self, model: Any, examples: Sequence[Any]) -> list[list[str | None]] | None:
+        """For each example, the token at each position of `hidden`, with None for an unknown word."""
+        return None
+
+    def counts(self, model: Any, examples: Sequence[Any]) -> Counts | None:
+        """What `Results.counts` would say of the student's batch, if that is known without running the model."""
+        return None
+
+
+class Edited(Adaptor):
+    """A built-in adaptor whose dictionary goes through a function of the user's."""
+
+    def __init__(self, base: Adaptor, edit: AdaptorFunction) -> None:
+        self._base, self._edit = base, edit
+
+    def batch(self, model: Any, examples: Sequence[Any], request: Request) -> Mapping[str, Any]:
+        return self._edit(examples, dict(self._base.batch(model, examples, request)))
+
+    def tokens(self, model: Any, examples: Sequence[Any]) -> list[list[str | None]] | None:
+        return self._base.tokens(model, examples)
+
+    def classes(self, model: Any) -> Sequence[str] | None:
+        return self._base.classes(model)

@@ -1,0 +1,249 @@
+"""What every wrapper of a Hugging Face model shares: loading by name or folder, shrinking, and saving."""
+
+import copy
+import importlib
+import importlib.util
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from xnmt_like.config import Reads
+from xnmt_like.config.registry import built_with
+from xnmt_like.files.errors import OptionError, suggest
+from xnmt_like.models.base import Model
+
+logger = logging.getLogger(__name__)
+
+_NEEDS_EXTRA = "Hugging Face models need the package transformers. Install the extra 'hf'."
+_PREFIX = "network."
+_NO_LIMIT = 1_000_000  # a tokenizer that knows of no limit states a huge one
+
+
+def import_transformers() -> Any:
+    """Importing it takes seconds, so it waits until a model needs it."""
+    if importlib.util.find_spec("transformers") is None:
+        raise OptionError("pretrained", _NEEDS_EXTRA)
+    return importlib.import_module("transformers")
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Without its progress bars and load reports. The hub's own bar for a download stays."""
+    settings = import_transformers().utils.logging
+    verbosity = settings.get_verbosity()
+    settings.set_verbosity_error()
+    hook = settings.set_tqdm_hook(lambda make, args, options: make(*args, **{**options, "disable": True}))
+    try:
+        yield
+    finally:
+        settings.set_verbosity(verbosity)
+        settings.set_tqdm_hook(hook)
+
+
+class HuggingFaceModel(Model):
+    """A transformers model, `network`, with its `tokenizer`. A subclass names its `auto_class`.
+
+    Its saved folder is also one that `from_pretrained` opens, and never needs the hub again.
+
+    Args:
+        pretrained: A model's name on the hub, a folder, or a Hugging Face model of this recipe (it is copied).
+        layers: Keep only these layers of that model, counted from 0.
+        config: Entries of the model's configuration to change. Weights whose shape changes start at random.
+        pretrained_weights: False takes only the configuration and the tokenizer, and starts at random.
+        freeze_embeddings: Do not train the table of token embeddings, often most of a small model's parameters.
+        freeze_layers: Do not train the first so many layers, nor anything below them. It saves their backward pass.
+    """
+
+    auto_class: ClassVar[str] = "AutoModel"
+
+    def __init__(
+        self,
+        *,
+        pretrained: Annotated[str | Model, Reads(or_name=True)],
+        layers: Sequence[int] | None = None,
+        config: Mapping[str, Any] | None = None,
+        pretrained_weights: bool = True,
+        freeze_embeddings: bool = False,
+        freeze_layers: Annotated[int, Field(ge=0)] = 0,
+    ) -> None:
+        super().__init__()
+        self._frozen = {"freeze_embeddings": freeze_embeddings, "freeze_layers": freeze_layers}
+        with quiet_transformers():
+            source = _Source(pretrained, getattr(import_transformers(), self.auto_class))
+            self.tokenizer: Any = source.tokenizer()
+            wanted = _changed_config(source.config, layers, config or {})
+            keeps_head = self.configure(wanted)
+            is_whole = layers is None and not config and keeps_head and not isinstance(pretrained, Model)
+            if pretrained_weights and is_whole:
+                self.network: Any = source.network(wanted)
+            else:
+                self.network = source.random_network(wanted)
+                if pretrained_weights:
+                    _copy_weights(source.network(source.config), self.network, layers, keeps_head)
+        self.network.get_input_embeddings().requires_grad_(not freeze_embeddings)
+        if freeze_layers:
+            _freeze_below(self.network, freeze_layers)
+        self.train()
+        # The weights keep the names that transformers gives them, so one file serves both libraries.
+        self.register_state_dict_post_hook(_drop_prefix)
+        self.register_load_state_dict_pre_hook(_restore_prefix)
+
+    @classmethod
+    def check_options(cls, options: Any) -> Iterator[OptionError]:
+        if importlib.util.find_spec("transformers") is None:
+            yield OptionError("pretrained", _NEEDS_EXTRA)
+
+    def configure(self, config: Any) -> bool:
+        """May change the configuration before the network is built. Returns whether the pretrained head is kept."""
+        return True
+
+    @property
+    def max_positions(self) -> int | None:
+        """The most tokens that the network can read at once."""
+        table = getattr(getattr(self.network.base_model, "embeddings", None), "position_embeddings", None)
+        # RoBERTa and its kin count positions from after the padding index.
+        unused = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]
+        positions = getattr(self.network.config, "max_position_embeddings", None) or _NO_LIMIT
+        limit = min(positions - unused if positions > 0 else _NO_LIMIT, self.tokenizer.model_max_length)
+        return int(limit) if limit < _NO_LIMIT - unused else None
+
+    def saved_options(self, folder: str | os.PathLike[str], name: str) -> dict[str, Any]:
+        """Writes the configuration and the tokenizer. A subclass adds its own options to those returned."""
+        origin = built_with(self)
+        is_whole_model = origin is not None and name == origin[0].tag  # a part of a model is named by its path
+        target = Path(folder) if is_whole_model else Path(folder) / name
+        config = copy.deepcopy(self.network.config)
+        config.architectures = [type(self.network).__name__]
+        with quiet_transformers():
+            config.save_pretrained(target)
+            self.tokenizer.save_pretrained(target)
+        return {"pretrained": target, "pretrained_weights": False, **self._frozen}
+
+
+class _Source:
+    """Where a model's configuration, tokenizer and weights come from."""
+
+    def __init__(self, pretrained: str | Model, auto_class: Any) -> None:
+        self._auto_class = auto_class
+        self._model, self._name = (pretrained, "") if isinstance(pretrained, Model) else (None, os.fspath(pretrained))
+        if self._model is None:
+            self.config = self._load(import_transformers().AutoConfig, "configuration")
+        elif isinstance(self._model, HuggingFaceModel):
+            self.config = copy.deepcopy(self._model.network.config)
+            self.config.architectures = [type(self._model.network).__name__]
+        else:
+            raise OptionError(
+                "pretrained", f"pretrained must be a Hugging Face model, not a {type(pretrained).__name__}."
+            )
+
+    def tokenizer(self) -> Any:
+        if self._model is not None:
+            return copy.deepcopy(self._model.tokenizer)
+        tokenizer = self._load(import_transformers().AutoTokenizer, "tokenizer")
+        if len(tokenizer) <= len(tokenizer.all_special_tokens):  # what transformers makes of missing files
+            raise OptionError("pretrained", f"{self._name} has no tokenizer. Save one there with save_pretrained.")
+        return tokenizer
+
+    def network(self, config: Any) -> Any:
+        if self._model is not None:
+            return self._model.network
+        return self._load(self._auto_class, "weights", config=config, dtype="float32", use_safetensors=True)
+
+    def random_network(self, config: Any) -> Any:
+        try:
+            return self._auto_class.from_config(config, dtype="float32")
+        except (ValueError, TypeError) as error:
+            raise OptionError("config", f"The model cannot be built: {_first_line(error)}") from error
+
+    def _load(self, loader: Any, part: str, **options: Any) -> Any:
+        try:
+            return loader.from_pretrained(self._name, trust_remote_code=False, **options)
+        except Exception as error:  # the hub, the tokenizers and safetensors each have errors of their own
+            logger.debug("Loading %s failed.", self._name, exc_info=True)
+            fix = (
+                "The folder must hold config.json, a tokenizer and weights in safetensors, as save_pretrained writes."
+                if Path(self._name).is_dir()
+                else "It is no folder here. If it is a name on the hub, check its spelling and the connection."
+            )
+            message = f"Cannot load the {part} of {self._name!r}. {fix} ({_first_line(error)})"
+            raise OptionError("pretrained", message) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]
+
+
+def _changed_config(original: Any, layers: Sequence[int] | None, changes: Mapping[str, Any]) -> Any:
+    config = copy.deepcopy(original)
+    if layers is not None:
+        count = original.num_hidden_layers
+        if not layers or not all(0 <= layer < count for layer in layers):
+            raise OptionError("layers", f"layers is {list(layers)}, but must list some of the layers 0 to {count - 1}.")
+        config.num_hidden_layers = len(layers)
+        if getattr(config, "layer_types", None):
+            config.layer_types = [config.layer_types[layer] for layer in layers]
+    known = {*config.to_dict(), *config.attribute_map}
+    for name, value in changes.items():
+        if name not in known:
+            raise OptionError(f"config.{name}", f"The configuration has no entry {name!r}. {suggest(name, known)}")
+        try:
+            setattr(config, name, value)
+        except Exception as error:  # its validator's errors derive from nothing narrower
+            raise OptionError(f"config.{name}", " ".join(str(error).split())) from error
+    if layers is not None and config.num_hidden_layers != len(layers):
+        raise OptionError("layers", "layers sets the number of layers. Remove that number from config.")
+    return config
+
+
+def _copy_weights(source: nn.Module, target: Any, layers: Sequence[int] | None, keeps_head: bool) -> None:
+    """Copies each weight that `source` has in the same shape; from the chosen layers, if there is a choice."""
+    available, fresh = source.state_dict(), []
+    stack = "" if layers is None else _stack_prefix(source)
+    for name, tensor in target.state_dict().items():
+        origin = name
+        if layers is not None and name.startswith(stack):
+            index, _, rest = name.removeprefix(stack).partition(".")
+            origin = f"{stack}{layers[int(index)]}.{rest}"
+        is_wanted = keeps_head or name.startswith(f"{target.base_model_prefix}.")
+        if is_wanted and origin in available and available[origin].shape == tensor.shape:
+            tensor.copy_(available[origin])
+        else:
+            fresh.append(name)
+    if fresh:
+        logger.debug("These weights start at random: %s", ", ".join(fresh))
+
+
+def _freeze_below(network: Any, layers: int) -> None:
+    count = network.config.num_hidden_layers
+    if layers > count:
+        raise OptionError("freeze_layers", f"freeze_layers is {layers}, but the model has {count} layers.")
+    stack = network.get_submodule(_stack_prefix(network, "freeze_layers").rstrip("."))
+    stack[:layers].requires_grad_(False)
+    first = next(stack.parameters())
+    for parameter in takewhile(lambda each: each is not first, network.parameters()):
+        parameter.requires_grad_(False)
+
+
+def _stack_prefix(network: Any, option: str = "layers") -> str:
+    for name, module in network.named_modules():
+        if isinstance(module, nn.ModuleList) and len(module) == network.config.num_hidden_layers:
+            return f"{name}."
+    raise OptionError(option, f"This model has no list of layers. Remove {option}.")
+
+
+def _drop_prefix(module: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
+    for name in [name for name in state if name.startswith(prefix + _PREFIX)]:
+        state[prefix + name.removeprefix(prefix + _PREFIX)] = state.pop(name)
+
+
+def _restore_prefix(module: Any, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
+    for name in module.network.state_dict():
+        if prefix + name in state:
+            state[prefix + _PREFIX + name] = state.pop(prefix + name)

@@ -1,0 +1,90 @@
+"""A tagger that spells rare words (Ling et al., 2015; Neubig et al., 2017), written for one sentence."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xnmt_like.config import Count, DefaultComponent, Dropout, LayerDim, register
+from xnmt_like.data.conllu import ConlluReader, TaggedSentence
+from xnmt_like.files.errors import OptionError
+from xnmt_like.models.base import Model
+from xnmt_like.nn.batches import as_ids
+from xnmt_like.nn.embedders import SimpleWordEmbedder
+from xnmt_like.nn.transducers import BiLSTMSeqTransducer
+
+
+@register
+class BiLSTMTagger(Model):
+    """Tags each word from a BiLSTM over the sentence. Train it with automatic batching.
+
+    A frequent word has a vector of its own. For any other, a second BiLSTM reads its characters.
+
+    Args:
+        src_reader: Reads the tagged sentences.
+        emb_dim: The size of a word's vector, looked up or spelt. It must be even.
+        char_dim: The size of a character's vector.
+        hidden_dim: The size of the sentence BiLSTM's outputs. It must be even.
+        layers: How many sentence BiLSTMs are stacked.
+        spell_below: A word that is seen fewer times than this in training is spelt.
+        dropout: In training, the share of the sentence BiLSTM's inputs and states that is dropped.
+    """
+
+    src_reader: ConlluReader
+
+    def __init__(
+        self,
+        *,
+        src_reader: Annotated[ConlluReader, DefaultComponent(ConlluReader)],
+        emb_dim: LayerDim = 512,
+        char_dim: Count = 32,
+        hidden_dim: LayerDim = 512,
+        layers: Count = 1,
+        spell_below: Annotated[int, Field(ge=1)] = 5,
+        dropout: Dropout = 0.3,
+    ) -> None:
+        super().__init__()
+        for option, size in (("emb_dim", emb_dim), ("hidden_dim", hidden_dim)):
+            if size % 2:
+                raise OptionError(option, f"{option} is {size}, but must be even: each direction has half.")
+        self.src_reader, self.spell_below = src_reader, spell_below
+        self.word_embedding = nn.Embedding(len(src_reader.vocab), emb_dim, sparse=True)
+        self.char_embedder = SimpleWordEmbedder(emb_dim=char_dim, vocab=src_reader.char_vocab)
+        self.speller = BiLSTMSeqTransducer(input_dim=char_dim, hidden_dim=emb_dim, var_dropout=0.0)
+        self.encoder = BiLSTMSeqTransducer(layers=layers, input_dim=emb_dim, hidden_dim=hidden_dim, var_dropout=dropout)
+        self.classifier = nn.Linear(hidden_dim, len(src_reader.tag_vocab))
+        nn.init.normal_(self.word_embedding.weight, std=0.1)
+
+    def encode(self, sentence: TaggedSentence) -> Tensor:
+        """(words, hidden_dim)"""
+        vocab, device = self.src_reader.vocab, self.device
+        vectors = []
+        for form, word, chars in zip(sentence.forms, sentence.words.tolist(), sentence.chars, strict=True):
+            if word != vocab.unk and vocab.frequency(form) >= self.spell_below:
+                vectors.append(self.word_embedding(torch.tensor(word, device=device)))
+            else:
+                _, final_h, _ = self.speller(self.char_embedder(as_ids(chars, device)))
+                vectors.append(final_h[-1])
+        states, _, _ = self.encoder(torch.stack(vectors))
+        return states
+
+    def logits(self, sentence: TaggedSentence) -> Tensor:
+        """(words, tags)"""
+        return self.classifier(self.encode(sentence))
+
+    def forward(self, example: TaggedSentence) -> Tensor:
+        if example.tags is None:
+            raise ValueError("A sentence without tags has no loss. Read it from a CoNLL-U file.")
+        logits = self.logits(example)
+        return functional.cross_entropy(logits, as_ids(example.tags, logits.device), reduction="sum")
+
+    def count_targets(self, example: TaggedSentence) -> int:
+        return len(example)
+
+    def generate(self, source: TaggedSentence) -> str:
+        return self.src_reader.format(self.logits(source).argmax(1).tolist())
+
+    def reference(self, source: TaggedSentence) -> str:
+        return self.src_reader.format(() if source.tags is None else source.tags)
