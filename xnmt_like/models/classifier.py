@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 
 from xnmt_like.autobatch import Ragged
-from xnmt_like.config import Count, DefaultComponent, register
-from xnmt_like.data.batchers import Batcher, SrcBatcher
+from xnmt_like.config import DefaultComponent, register
 from xnmt_like.data.corpus import Corpus, Pair
 from xnmt_like.data.labelled import LabelledText, TableReader
 from xnmt_like.data.reader import Reader
 from xnmt_like.files.errors import InputError, OptionError
 from xnmt_like.models.base import Loss, Model, evaluation_mode
-from xnmt_like.models.inference import NO_DECODING_ATTEMPTED, Inference
 from xnmt_like.models.inference import IndependentOutputInference, Inference
 from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
@@ -81,34 +79,6 @@ class Encoded(NamedTuple):
 
 
 @register
-class IndependentOutputInference(Inference):
-    """Gives each source its likeliest label.
-
-    Args:
-        batcher: Which sources are scored together. It changes speed and memory, never the output.
-        max_src_len: A longer source gives the line @@NO_DECODING_ATTEMPTED@@, which is not scored.
-    """
-
-    def __init__(
-        self,
-        *,
-        batcher: Annotated[Batcher | None, DefaultComponent(SrcBatcher, batch_size=_BATCH)] = None,
-        max_src_len: Count | None = None,
-    ) -> None:
-        self.batcher, self.max_src_len = batcher or SrcBatcher(batch_size=_BATCH), max_src_len
-
-    def generate(self, model: Model, sources: Sequence[Any]) -> list[str]:
-        lengths = model.src_reader.lengths(sources)
-        corpus = Corpus(sources, None, np.arange(len(sources)), lengths, np.zeros_like(lengths))
-        corpus, lines = corpus.within(max_src_len=self.max_src_len), [NO_DECODING_ATTEMPTED] * len(sources)
-        for window in self.batcher.windows(corpus):
-            rows = corpus.rows[window].tolist()
-            for row, line in zip(rows, model.generate_batch([sources[row] for row in rows]), strict=True):
-                lines[row] = line
-        return lines
-
-
-@register
 class SequenceClassifier(Classifier):
     """Embeds and encodes a text, and scores the top layer's final state after `transform`.
 
@@ -120,7 +90,6 @@ class SequenceClassifier(Classifier):
         transform: Is applied to the encoder's final state.
         scorer: Gives the distribution over classes, and the loss.
         inference: How the output is made.
-        inference: How sources are batched to predict.
     """
 
     shared_options: ClassVar = (
@@ -140,7 +109,6 @@ class SequenceClassifier(Classifier):
         transform: Annotated[Transform | None, DefaultComponent(NonLinear)] = None,
         scorer: Annotated[Scorer | None, DefaultComponent(Softmax)] = None,
         inference: Annotated[Inference | None, DefaultComponent(IndependentOutputInference)] = None,
-        inference: Annotated[Inference | None, DefaultComponent(IndependentOutputInference)] = None,
     ) -> None:
         super().__init__()
         _check_readers(src_reader, trg_reader)
@@ -151,7 +119,6 @@ class SequenceClassifier(Classifier):
             input_dim=self.encoder.hidden_dim, output_dim=size_of(scorer, "input_dim") or self.encoder.hidden_dim
         )
         self.scorer = scorer or Softmax(input_dim=self.transform.output_dim, vocab=size_of(src_reader, "label_vocab"))
-        self.inference = inference or IndependentOutputInference()
         self.inference = inference or IndependentOutputInference()
         self._check_sizes()
 
