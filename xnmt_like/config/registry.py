@@ -127,6 +127,12 @@ def built_with(instance: Any) -> tuple[Registration, dict[str, Any]] | None:
     return None if registration is None else (registration, options)
 
 
+def options_of(instance: Any) -> dict[str, Any]:
+    """The options that `instance` was built with, for a `saved_options` that changes a few of them."""
+    origin = built_with(instance)
+    return {} if origin is None else dict(origin[1])
+
+
 def _remember_options(cls: Any) -> None:
     own = vars(cls).get("__init__")
 

@@ -4,18 +4,22 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from xnmt_like.config import InputFile, OutputFile, register
-from xnmt_like.data.corpus import parallel_size, with_blank_end
+from xnmt_like.data.corpus import Pair, parallel_size, with_blank_end
+from xnmt_like.data.nbest import Candidate, read_nbest
+from xnmt_like.evaluation import outputs
 from xnmt_like.evaluation.metric import Metric, build_metrics, check_metrics
+from xnmt_like.evaluation.reporting import DEFAULT_FOLDER, check_reporters, write_reports
 from xnmt_like.evaluation.score import Score
 from xnmt_like.evaluation.task import EvalContext, EvalTask
 from xnmt_like.files.atomic import write_file
-from xnmt_like.files.errors import InputError, OptionError
+from xnmt_like.files.errors import InputError, OptionError, options_below
 from xnmt_like.files.text import read_lines
 from xnmt_like.models.base import Model
-from xnmt_like.models.inference import NO_DECODING_ATTEMPTED, Inference
+from xnmt_like.models.inference import NO_DECODING_ATTEMPTED, AutoRegressiveInference, BatchedInference, Inference
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +29,7 @@ class AccuracyEvalTask(EvalTask):
     """Predicts a line for each source, and scores the lines against references.
 
     Args:
-        src_file: The sources.
+        src_file: The sources. Each of the three files, if left out, is that of the inference.
         ref_file: The references, or several files of them. Leave it out if `src_file` holds its own answers, as
             trees, CoNLL-U and labelled tables do.
         hyp_file: Where the output goes. By default, the experiment's folder.
@@ -37,7 +41,7 @@ class AccuracyEvalTask(EvalTask):
     def __init__(
         self,
         *,
-        src_file: InputFile,
+        src_file: InputFile | None = None,
         ref_file: InputFile | list[InputFile] | None = None,
         hyp_file: OutputFile | None = None,
         eval_metrics: str | Metric | list[str | Metric] = "bleu",
@@ -46,8 +50,18 @@ class AccuracyEvalTask(EvalTask):
         **options: Any,
     ) -> None:
         super().__init__(**options)
+        used = inference or getattr(self.model, "inference", None)
+        # An inference of the user's own has none of these options, which is what their defaults say.
+        self._settings = settings = used if isinstance(used, BatchedInference) else BatchedInference()
+        src_file, hyp_file = src_file or settings.src_file, hyp_file or settings.trg_file
+        ref_file = ref_file or settings.ref_file
         for mistake in AccuracyEvalTask.check_options(locals()):
             raise mistake
+        if src_file is None:
+            raise OptionError("src_file", "!AccuracyEvalTask needs the option 'src_file', the sources to decode.")
+        with options_below("inference"):
+            if used is not None:
+                used.check_model(self.model)
         self.src_file, self.hyp_file = src_file, hyp_file
         self.ref_files = list(ref_file) if isinstance(ref_file, list | tuple) else [ref_file] if ref_file else []
         if self.model.trg_reader is None and list(map(str, self.ref_files)) == [str(src_file)]:
@@ -55,7 +69,12 @@ class AccuracyEvalTask(EvalTask):
         self.metrics = build_metrics(eval_metrics)
         self.inference, self.perform_inference = inference, perform_inference
         self.examples_per_second: float | None = None
+        self._check_mode()
         self._check_references()
+
+    @property
+    def files_written(self) -> tuple[str, ...]:
+        return (DEFAULT_FOLDER,) if any(each.report_path is None for each in self._settings.reporters) else ()
 
     @classmethod
     def check_options(cls, options: Any) -> Iterator[OptionError]:
@@ -73,15 +92,26 @@ class AccuracyEvalTask(EvalTask):
     def check_inputs(self) -> None:
         if not self._inputs[0]:
             raise InputError("holds no examples.", self.src_file)
+        _ = self._candidates
+        with options_below("inference.reporter"):
+            check_reporters(self._settings.reporters, self.model, self._inputs[0])
 
     def evaluate(self, context: EvalContext) -> list[Score]:
         self.check_inputs()
         sources, reference_sets = self._inputs
         if self.perform_inference:
-            hypotheses = self._predict(sources[: context.max_examples], context)
-            self._write(hypotheses, context)
+            decoded = self._decode(sources[: self._settings.max_num_sents][: context.max_examples], context)
+            self._write(decoded.lines, context)
         else:
-            hypotheses = self._read_hypotheses(len(sources))[: context.max_examples]
+            lines = self._read_hypotheses(len(sources))[: context.max_examples]
+            decoded = outputs.Outputs(lines, lines)
+        if not reference_sets:
+            _log.info("There are no references beside the list that was scored, so its loss stands for eval_metrics.")
+            return [Score(self.label(context), "loss", decoded.loss, higher_is_better=False)]
+        write_reports(self._settings.reporters, self.model, self.src_file, sources, decoded, reference_sets[0], context)
+        return self._score(decoded.best, reference_sets, context)
+
+    def _score(self, hypotheses: list[str], reference_sets: list[list[str]], context: EvalContext) -> list[Score]:
         kept = [index for index, line in enumerate(hypotheses) if line != NO_DECODING_ATTEMPTED]
         if skipped := len(hypotheses) - len(kept):
             _log.info("%s: %d of %d lines were not decoded and do not count", self.src_file, skipped, len(hypotheses))
@@ -95,8 +125,22 @@ class AccuracyEvalTask(EvalTask):
             scores.append(Score(self.label(context), name, float(value), metric.higher_is_better, metric.signature))
         return scores
 
+    def _check_mode(self) -> None:
+        settings, mode = self._settings, self._settings.mode
+        if mode in ("score", "forceddebug") and self.model.trg_reader is None:
+            raise OptionError("inference.mode", f"`mode: {mode}` is not supported for a model without a trg_reader.")
+        if mode != "onebest" and not self.perform_inference:
+            raise OptionError("perform_inference", f"`mode: {mode}` needs perform_inference. Remove one of them.")
+        if mode != "score":
+            return
+        if self.hyp_file is not None and Path(self.hyp_file) == Path(str(settings.ref_file)):
+            raise OptionError("hyp_file", f"The output would overwrite the input {self.hyp_file}. Choose another.")
+        self.ref_files = [path for path in self.ref_files if Path(path) != Path(str(settings.ref_file))]
+        if settings.reporters and not self.ref_files:
+            raise OptionError("ref_file", "Reports need references. Name them here, in place of the list to score.")
+
     def _check_references(self) -> None:
-        if not self.ref_files and type(self.model).reference is Model.reference:
+        if not self.ref_files and self._settings.mode != "score" and type(self.model).reference is Model.reference:
             raise OptionError(
                 "ref_file", f"A ref_file is needed: the sources of a {type(self.model).__name__} hold no answers."
             )
@@ -109,6 +153,8 @@ class AccuracyEvalTask(EvalTask):
         """The sources, and the lines of each set of references."""
         reader = self.model.src_reader
         sources = reader.read(self.src_file)
+        if not self.ref_files and self._settings.mode == "score":
+            return list(sources), []
         if not self.ref_files:
             return list(sources), [[str(self.model.reference(source)) for source in sources]]
         references = [list(read_lines(path)) for path in self.ref_files]
@@ -116,15 +162,36 @@ class AccuracyEvalTask(EvalTask):
         sources, _ = with_blank_end(reader, self.src_file, sources, size)
         return list(sources), [lines + [""] * (size - len(lines)) for lines in references]
 
-    def _predict(self, sources: Sequence[Any], context: EvalContext) -> list[str]:
-        peers, started = context.peers, time.perf_counter()
-        share = sources[peers.rank :: peers.size]
-        outputs = self.model.generate_all(share, self.inference) if share else []
-        hypotheses = [""] * len(sources)
-        for rank, lines in enumerate(peers.gather(outputs)):
-            hypotheses[rank :: peers.size] = lines
+    @cached_property
+    def _candidates(self) -> list[tuple[Candidate, Pair]]:
+        """The given texts whose losses the mode asks for."""
+        sources, reference_sets = self._inputs
+        if self._settings.mode == "score":
+            path = str(self._settings.ref_file)
+            candidates = read_nbest(path, len(sources))
+        elif self._settings.mode == "forceddebug":
+            path = self.ref_files[0]
+            candidates = [Candidate(row, line, line, row + 1) for row, line in enumerate(reference_sets[0])]
+        else:
+            return []
+        return list(zip(candidates, outputs.parse_candidates(self.model, sources, candidates, path), strict=True))
+
+    def _decode(self, sources: Sequence[Any], context: EvalContext) -> outputs.Outputs:
+        settings, peers, started = self._settings, context.peers, time.perf_counter()
+        if settings.mode == "score":
+            return outputs.rescore(self.model, settings, sources, self._candidates, peers)
+        if settings.mode == "forceddebug":
+            outputs.log_losses(outputs.rescore(self.model, settings, sources, self._candidates, peers))
+        if settings.mode != "onebest":
+            return outputs.force(self.model, settings, sources, self._inputs[1][0])
+        if isinstance(settings, AutoRegressiveInference) and (
+            settings.reporters or not settings.search_strategy.one_best
+        ):
+            decoded = outputs.search(self.model, settings, sources, peers)
+        else:
+            decoded = outputs.predict(self.model, self.inference, sources, peers)
         self.examples_per_second = len(sources) / (time.perf_counter() - started)
-        return hypotheses
+        return decoded
 
     def _write(self, hypotheses: Sequence[str], context: EvalContext) -> None:
         default = None if context.folder is None else context.folder / f"{context.name}.hyp"
@@ -135,6 +202,7 @@ class AccuracyEvalTask(EvalTask):
     def _read_hypotheses(self, size: int) -> list[str]:
         assert self.hyp_file is not None
         lines = list(read_lines(self.hyp_file, keep_trailing_blank=True))
-        if len(lines) < size or any(line.strip(" \t") for line in lines[size:]):
+        needed = min(size, self._settings.max_num_sents or size)
+        if len(lines) < needed or any(line.strip(" \t") for line in lines[size:]):
             raise InputError(f"has {len(lines)} lines, but {self.src_file} has {size} examples.", self.hyp_file)
-        return lines[:size]
+        return lines[:needed]

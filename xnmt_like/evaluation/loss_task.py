@@ -12,7 +12,7 @@ from xnmt_like.data.batchers import Batcher, SrcBatcher
 from xnmt_like.data.corpus import Corpus
 from xnmt_like.evaluation.score import Score
 from xnmt_like.evaluation.task import EvalContext, EvalTask
-from xnmt_like.files.errors import InputError, OptionError
+from xnmt_like.files.errors import InputError, OptionError, options_below
 from xnmt_like.models.base import Model, evaluation_mode, named_losses, sum_losses
 from xnmt_like.models.loss_calculators import LossCalculator, MLELoss
 
@@ -53,6 +53,8 @@ class LossEvalTask(EvalTask):
         self.src_file, self.ref_file = src_file, ref_file
         self.batcher = batcher or SrcBatcher(batch_size=32)
         self.loss_calculator = loss_calculator or MLELoss()
+        with options_below("loss_calculator"):
+            self.loss_calculator.check_model(self.model)
         self.max_src_len, self.max_trg_len, self.max_num_sents = max_src_len, max_trg_len, max_num_sents
 
     def check_inputs(self) -> None:

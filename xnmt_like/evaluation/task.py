@@ -54,6 +54,11 @@ class EvalTask:
             raise OptionError("model", f"!{type(self).__name__} needs a model: give it one, or the experiment.")
         self.model, self.desc = model, desc
 
+    @property
+    def files_written(self) -> tuple[str, ...]:
+        """What it leaves in the experiment's folder besides its output, and --overwrite may delete."""
+        return ()
+
     def evaluate(self, context: EvalContext) -> list[Score]:
         """The scores, the same in every process. The first one decides which model is the best."""
         raise NotImplementedError(f"{type(self).__name__} must define evaluate(context).")

@@ -42,6 +42,9 @@ class Model(nn.Module):
         """How many predictions the example's loss adds up, such as target tokens. Logged losses are per target."""
         return 1
 
+    def check_example(self, example: Any) -> None:
+        """Raises `ValueError` for an example that has no loss. Rescoring calls it, and adds the file and the line."""
+
     def generate(self, source: Any) -> Any:
         """The prediction for one item of `src_reader`. Its `str` is the line of output."""
         raise NotImplementedError(f"{type(self).__name__} must define generate(source) to predict.")

@@ -3,12 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
+from torch import nn
+
 from xnmt_like.config import register
 from xnmt_like.models.base import Loss, Model, sum_losses
 
 
 class LossCalculator:
     """The base class of training losses. Define `example_loss`, and `__call__` too to batch by hand."""
+
+    batches_itself = False
+    """If True, automatic batching too hands all of a window's examples to `__call__`."""
+
+    def check_model(self, model: Model) -> None:
+        """Raises `OptionError` for a model that it cannot work with."""
+
+    def trained_modules(self) -> dict[str, nn.Module]:
+        """Its own layers, which are trained with the model and kept in checkpoints."""
+        return {}
 
     def example_loss(self, model: Model, example: Any) -> Loss:
         raise NotImplementedError(f"{type(self).__name__} must define example_loss(model, example).")

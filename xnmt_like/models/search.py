@@ -1,6 +1,7 @@
 """Searching for the best output of many sentences at once. Each gets what it would get alone."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, NamedTuple, Protocol
 
 import torch
@@ -12,7 +13,10 @@ from xnmt_like.data.vocab import Vocab
 
 
 class Decoding(Protocol):
-    """A model's state during a search, with a row for each hypothesis. It starts with a row for each sentence."""
+    """A model's state during a search, with a row for each hypothesis. It starts with a row for each sentence.
+
+    For reports it may also define `attention_weights()`: (rows, source positions), those of the last step.
+    """
 
     def step(self, tokens: Tensor) -> Tensor:
         """Each row's last token (rows,) -> the log-probabilities of the next (rows, vocabulary)"""
@@ -28,6 +32,9 @@ class Hypothesis(NamedTuple):
 
 class SearchStrategy:
     """The base class of searches. Define `search`."""
+
+    one_best = True
+    """If False, an evaluation writes all hypotheses, and not only the first."""
 
     def search(self, decoding: Decoding, sentences: int) -> list[list[Hypothesis]]:
         """For each sentence its hypotheses, the best first."""
@@ -77,6 +84,9 @@ class BeamSearch(SearchStrategy):
         beam_size: How many hypotheses are kept.
         max_len: The most tokens in an output. Unfinished hypotheses count only if none has finished.
         len_norm: How hypotheses of different lengths are compared.
+        one_best: False makes an evaluation write up to `beam_size` outputs for each source, as `index ||| text`.
+        scores_proc: Is given each step's log-probabilities (hypotheses, vocabulary), and returns those to search with,
+            or changes them in place. Minus infinity bans a word.
     """
 
     def __init__(
@@ -85,14 +95,19 @@ class BeamSearch(SearchStrategy):
         beam_size: Count = 1,
         max_len: Count = 100,
         len_norm: Annotated[LengthNormalization | None, DefaultComponent(NoNormalization)] = None,
+        one_best: bool = True,
+        scores_proc: Callable[[Tensor], Tensor | None] | None = None,
     ) -> None:
         self.beam_size, self.max_len, self.len_norm = beam_size, max_len, len_norm or NoNormalization()
+        self.one_best, self.scores_proc = one_best, scores_proc
 
     def search(self, decoding: Decoding, sentences: int) -> list[list[Hypothesis]]:
         beams = [_Beam(self.beam_size, self.len_norm) for _ in range(sentences)]
         for length in range(1, self.max_len + 1):
             last_tokens = [(live.tokens or [Vocab.BOS])[-1] for beam in beams for live in beam.live]
             log_probs = decoding.step(torch.tensor(last_tokens))  # (live hypotheses of all sentences, vocabulary)
+            if self.scores_proc is not None and (processed := self.scores_proc(log_probs)) is not None:
+                log_probs = processed
             best = log_probs.topk(min(self.beam_size, log_probs.shape[1]))
             word_scores, words = best.values.tolist(), best.indices.tolist()
             rows: list[int] = []
@@ -120,6 +135,49 @@ class GreedySearch(BeamSearch):
         super().__init__(beam_size=1, max_len=max_len)
 
 
+@register
+class SamplingSearch(SearchStrategy):
+    """Draws independent samples from the model, and lists the likeliest first.
+
+    Args:
+        max_len: The most tokens in a sample.
+        sample_size: Samples for each source. If there are several, an evaluation writes them as `index ||| text`.
+    """
+
+    def __init__(self, *, max_len: Count = 100, sample_size: Count = 5) -> None:
+        self.max_len, self.sample_size = max_len, sample_size
+        self.one_best = sample_size == 1
+
+    def search(self, decoding: Decoding, sentences: int) -> list[list[Hypothesis]]:
+        size = self.sample_size
+        # Drawn beforehand, sentence by sentence, so that the samples do not depend on the size of the batch.
+        lots = torch.cat([torch.rand(size, self.max_len, dtype=torch.float64) for _ in range(sentences)])
+        samples = [Hypothesis([], 0.0) for _ in lots]
+        live, words = torch.arange(len(lots)), torch.full((len(lots),), Vocab.BOS)
+        decoding.select(live // size)
+        for step in range(self.max_len):
+            log_probs = decoding.step(words)
+            drawn = _draw(log_probs, lots[live, step])
+            words, scores = drawn.squeeze(1).cpu(), log_probs.gather(1, drawn).squeeze(1)
+            for row, word, score in zip(live.tolist(), words.tolist(), scores.tolist(), strict=True):
+                samples[row] = Hypothesis([*samples[row].tokens, word], samples[row].score + score)
+            going_on = (words != Vocab.EOS).nonzero().squeeze(1)
+            if not len(going_on):
+                break
+            if len(going_on) < len(live):
+                live, words = live[going_on], words[going_on]
+                decoding.select(going_on)
+        groups = (samples[start : start + size] for start in range(0, len(samples), size))
+        return [sorted(group, key=lambda each: -each.score) for group in groups]
+
+
+def _draw(log_probs: Tensor, lots: Tensor) -> Tensor:
+    """The word (rows, 1) on which each row's lot from [0, 1) falls. The probabilities need not add up to 1."""
+    bounds = log_probs.softmax(1, dtype=torch.float64).cumsum(1)
+    drawn = torch.searchsorted(bounds, lots.to(bounds.device).unsqueeze(1) * bounds[:, -1:], right=True)
+    return drawn.clamp_max(bounds.shape[1] - 1)
+
+
 class _Beam:
     """The hypotheses of one sentence. Their scores are plain log-probabilities."""
 
@@ -136,6 +194,7 @@ class _Beam:
             (live.score + score, parent, word)
             for parent, live in enumerate(self.live)
             for score, word in zip(word_scores[parent], words[parent], strict=True)
+            if score != -math.inf
         ]
         candidates.sort(key=lambda candidate: -candidate[0])
         going_on = []
@@ -153,7 +212,7 @@ class _Beam:
 
     def ranked(self) -> list[Hypothesis]:
         scored = [Hypothesis(each.tokens, self._final_score(each)) for each in self._retired or self.live]
-        return sorted(scored, key=lambda each: -each.score)
+        return sorted(scored, key=lambda each: -each.score)[: self._size]
 
     def _pruning_score(self, hypothesis: Hypothesis) -> float:
         return self._final_score(hypothesis) if self._len_norm.apply_during_search else hypothesis.score

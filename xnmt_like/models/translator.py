@@ -17,6 +17,7 @@ from xnmt_like.nn.attenders import Attender, MlpAttender
 from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
 from xnmt_like.nn.decoders import AutoRegressiveDecoder
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
+from xnmt_like.nn.lexicon import LexiconSoftmax
 from xnmt_like.nn.sizes import require_size, require_vocab, size_of
 from xnmt_like.nn.transducers import BiLSTMSeqTransducer, SeqTransducer
 
@@ -46,6 +47,7 @@ class DefaultTranslator(Model):
         "src_embedder.src_reader": "src_reader",
         "decoder.embedder.trg_reader": "trg_reader",
         "decoder.scorer.trg_reader": "trg_reader",
+        "decoder.scorer.src_vocab": "src_reader.vocab",
     }
 
     def __init__(
@@ -73,7 +75,8 @@ class DefaultTranslator(Model):
     def forward(self, example: Pair) -> Loss:
         source, target = as_ids(example.src, self.device), as_ids(example.trg, self.device)
         encodings, h, c = self.encoder(self.src_embedder(source))
-        return self.decoder.scorer(self.decoder(self.attender, encodings, h, c, target), target)
+        words = (target, source) if self.decoder.needs_sources else (target,)
+        return self.decoder.scorer(self.decoder(self.attender, encodings, h, c, *words), target)
 
     def batch_loss(self, examples: Sequence[Pair]) -> Loss:
         if not can_batch(self, "batch_loss"):
@@ -82,22 +85,36 @@ class DefaultTranslator(Model):
 
     def target_logits(self, examples: Sequence[Pair]) -> Ragged:
         """The logits (target tokens, vocabulary) of each target token, given the tokens before it."""
+        return self.target_states_and_logits(examples)[1]
+
+    def target_states_and_logits(self, examples: Sequence[Pair]) -> tuple[Ragged, Ragged]:
+        """The vectors (target tokens, state_dim) that the scorer reads, and `target_logits`."""
         features, _ = self._features_and_targets(examples)
-        return features.with_data(self.decoder.scorer.logits(features.data))
+        logits = self.decoder.scorer.logits(features.data)
+        return features.with_data(features.data[:, : self.state_dim]), features.with_data(logits)
+
+    @property
+    def state_dim(self) -> int | None:
+        return size_of(self.decoder.scorer, "input_dim")
 
     def count_targets(self, example: Pair) -> int:
         return len(example.trg)
 
     def start_decoding(self, sources: Sequence[Any]) -> Decoding:
-        return self.decoder.start_decoding(self.attender, *self._encode(sources))
+        return self.decoder.start_decoding(self.attender, *self._encode(sources), *self._for_lexicon(sources))
+
+    def _for_lexicon(self, sources: Sequence[Any]) -> tuple[Ragged, ...]:
+        return (as_ragged_ids(sources, self.device),) if self.decoder.needs_sources else ()
 
     def _encode(self, sources: Sequence[Any]) -> tuple[Ragged, Tensor, Tensor]:
         return self.encoder.run_batch(self.src_embedder.run_batch(as_ragged_ids(sources, self.device)))
 
     def _features_and_targets(self, examples: Sequence[Pair]) -> tuple[Ragged, Ragged]:
-        encoded = self._encode([example.src for example in examples])
+        sources = [example.src for example in examples]
         targets = as_ragged_ids([example.trg for example in examples], self.device)
-        return self.decoder.run_batch(self.attender, *encoded, targets), targets
+        return self.decoder.run_batch(
+            self.attender, *self._encode(sources), targets, *self._for_lexicon(sources)
+        ), targets
 
     def _check_sizes(self) -> None:
         encoder, attender, decoder = self.encoder, self.attender, self.decoder
@@ -112,3 +129,6 @@ class DefaultTranslator(Model):
         require_vocab("decoder.scorer", decoder.scorer, self.trg_reader)
         with options_below("decoder.bridge"):
             decoder.bridge.check_encoder(encoder)
+        if isinstance(decoder.scorer, LexiconSoftmax):
+            with options_below("decoder.scorer"):
+                decoder.scorer.check_attender(attender)

@@ -10,9 +10,10 @@ from xnmt_like.config import DefaultComponent, LayerDim, register
 from xnmt_like.data.vocab import Vocab
 from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.attenders import Attender, Attention
-from xnmt_like.nn.batches import Packing, can_batch
+from xnmt_like.nn.batches import Packing, can_batch, sequence_of_rows
 from xnmt_like.nn.bridges import Bridge, CopyBridge
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
+from xnmt_like.nn.lexicon import LexiconSoftmax, SourceLexicon
 from xnmt_like.nn.recurrence import Recurrence
 from xnmt_like.nn.scorers import Scorer, Softmax
 from xnmt_like.nn.sizes import require_size, size_of
@@ -76,30 +77,75 @@ class AutoRegressiveDecoder(nn.Module):
         )
         self._check_sizes()
 
-    def forward(self, attender: Attender, encodings: Tensor, h: Tensor, c: Tensor, targets: Tensor) -> Tensor:
-        """The vectors (target length, size) from which the scorer predicts `targets`, given the encoder's results."""
-        return self.forward_batch(attender, Ragged.of([encodings]), h[None], c[None], Ragged.of([targets])).data
+    @property
+    def needs_sources(self) -> bool:
+        """Whether the methods that take the encoder's results also take the source words, for a lexicon."""
+        return isinstance(self.scorer, LexiconSoftmax)
 
-    @batched_form(ragged=("encodings", "targets"), lengths_like=("targets",))
-    def forward_batch(self, attender: Attender, encodings: Ragged, h: Tensor, c: Tensor, targets: Ragged) -> Ragged:
+    def forward(
+        self,
+        attender: Attender,
+        encodings: Tensor,
+        h: Tensor,
+        c: Tensor,
+        targets: Tensor,
+        sources: Tensor | None = None,
+    ) -> Tensor:
+        """The vectors (target length, size) from which the scorer predicts `targets`, given the encoder's results."""
+        words = [Ragged.of([ids]) for ids in (targets, sources) if ids is not None]
+        return self.forward_batch(attender, Ragged.of([encodings]), h[None], c[None], *words).data
+
+    @batched_form(ragged=("encodings", "targets", "sources"), lengths_like=("targets",))
+    def forward_batch(
+        self,
+        attender: Attender,
+        encodings: Ragged,
+        h: Tensor,
+        c: Tensor,
+        targets: Ragged,
+        sources: Ragged | None = None,
+    ) -> Ragged:
         packing = Packing(targets)
         words = packing.pack(self.embedder.run_batch(_previous_words(targets)).data)
         state = LSTMState(*self.bridge.run_batch(h, c)).select(packing.order)
-        joined = self._unroll(words, packing, state, attender.attend_to(encodings).select(packing.order))
-        return self.transform.run_batch(targets.with_data(packing.unpack(joined)))
+        joined, weights = self._unroll(words, packing, state, attender.attend_to(encodings).select(packing.order))
+        vectors = self.transform.run_batch(targets.with_data(packing.unpack(joined)))
+        if (lexicon := self._look_up(sources)) is None:
+            return vectors
+        attended = packing.unpack(torch.cat(weights))  # (target tokens, longest source)
+        return vectors.with_data(lexicon.append_to(vectors.data, attended, sequence_of_rows(targets)))
 
-    def run_batch(self, attender: Attender, encodings: Ragged, h: Tensor, c: Tensor, targets: Ragged) -> Ragged:
+    def run_batch(
+        self,
+        attender: Attender,
+        encodings: Ragged,
+        h: Tensor,
+        c: Tensor,
+        targets: Ragged,
+        sources: Ragged | None = None,
+    ) -> Ragged:
         """`forward` for many sentences: together if the class has a batched form, else one by one."""
+        words = [ids for ids in (targets, sources) if ids is not None]
         if can_batch(self):
-            return self.forward_batch(attender, encodings, h, c, targets)
-        sentences = zip(encodings.unbind(), h.unbind(), c.unbind(), targets.unbind(), strict=True)
+            return self.forward_batch(attender, encodings, h, c, *words)
+        sentences = zip(encodings.unbind(), h.unbind(), c.unbind(), *(ids.unbind() for ids in words), strict=True)
         return Ragged.of([self(attender, *sentence) for sentence in sentences])
 
-    def start_decoding(self, attender: Attender, encodings: Ragged, h: Tensor, c: Tensor) -> "_Decoding":
-        return _Decoding(self, attender.attend_to(encodings), LSTMState(*self.bridge.run_batch(h, c)))
+    def start_decoding(
+        self, attender: Attender, encodings: Ragged, h: Tensor, c: Tensor, sources: Ragged | None = None
+    ) -> "_Decoding":
+        state = LSTMState(*self.bridge.run_batch(h, c))
+        return _Decoding(self, attender.attend_to(encodings), state, self._look_up(sources))
 
-    def _unroll(self, words: Tensor, packing: Packing, state: LSTMState, attention: Attention) -> Tensor:
-        """[h; context] of every packed row."""
+    def _look_up(self, sources: Ragged | None) -> SourceLexicon | None:
+        if sources is None or not isinstance(self.scorer, LexiconSoftmax):
+            return None
+        return SourceLexicon(self.scorer.lexicon, sources)
+
+    def _unroll(
+        self, words: Tensor, packing: Packing, state: LSTMState, attention: Attention
+    ) -> tuple[Tensor, list[Tensor]]:
+        """[h; context] of every packed row, and each step's attention weights if a lexicon needs them."""
         # Only the first layer knows part of its input in advance; the others read the layer below.
         known = [words] + [words.new_empty(words.shape[0], 0)] * (self.rnn.num_layers - 1)
         layers = [
@@ -107,7 +153,7 @@ class AutoRegressiveDecoder(nn.Module):
             for layer, inputs, h, c in zip(self.rnn.layers, known, state.h.unbind(1), state.c.unbind(1), strict=True)
         ]
         context = state.c.new_zeros(packing.step_sizes[0], self.input_dim)
-        outputs, contexts = [], []
+        outputs, contexts, weights = [], [], []
         for size in packing.step_sizes:
             if size < context.shape[0]:
                 attention = attention.select(slice(size))
@@ -117,7 +163,9 @@ class AutoRegressiveDecoder(nn.Module):
             context = attention.contexts(output)
             outputs.append(output)
             contexts.append(context)
-        return torch.cat([torch.cat(outputs), torch.cat(contexts)], dim=1)
+            if self.needs_sources:
+                weights.append(attention.weights(output))
+        return torch.cat([torch.cat(outputs), torch.cat(contexts)], dim=1), weights
 
     def _check_sizes(self) -> None:
         rnn, bridge, transform, scorer = self.rnn, self.bridge, self.transform, self.scorer
@@ -147,8 +195,11 @@ class AutoRegressiveDecoder(nn.Module):
 class _Decoding:
     """The decoder's state during a search, with a row for each hypothesis."""
 
-    def __init__(self, decoder: AutoRegressiveDecoder, attention: Attention, state: LSTMState) -> None:
-        self._decoder, self._attention, self._state = decoder, attention, state
+    def __init__(
+        self, decoder: AutoRegressiveDecoder, attention: Attention, state: LSTMState, lexicon: SourceLexicon | None
+    ) -> None:
+        self._decoder, self._attention, self._state, self._lexicon = decoder, attention, state, lexicon
+        self._sentences = torch.arange(state.c.shape[0], device=state.c.device)
         self._context = state.c.new_zeros(state.c.shape[0], decoder.input_dim)
 
     def step(self, tokens: Tensor) -> Tensor:
@@ -158,12 +209,18 @@ class _Decoding:
             inputs = torch.cat([inputs, self._context], dim=1)
         self._state = decoder.rnn.step(inputs, self._state)
         self._context = self._attention.contexts(self._state.output)
-        return decoder.scorer.log_probs(decoder.transform(torch.cat([self._state.output, self._context], dim=1)))
+        vectors = decoder.transform(torch.cat([self._state.output, self._context], dim=1))
+        if self._lexicon is not None:
+            vectors = self._lexicon.append_to(vectors, self.attention_weights(), self._sentences)
+        return decoder.scorer.log_probs(vectors)
+
+    def attention_weights(self) -> Tensor:
+        return self._attention.weights(self._state.output)
 
     def select(self, rows: Tensor) -> None:
         rows = rows.to(self._context.device)
         self._attention, self._state = self._attention.select(rows), self._state.select(rows)
-        self._context = self._context.index_select(0, rows)
+        self._context, self._sentences = self._context.index_select(0, rows), self._sentences.index_select(0, rows)
 
 
 def _previous_words(targets: Ragged) -> Ragged:

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal
 
+from torch import nn
+
 from xnmt_like.autobatch import BatchReport, batch_map
 from xnmt_like.config import Count, DefaultComponent, DefaultRef, InputFile, Options, register
 from xnmt_like.data.batchers import Batcher, SrcBatcher
 from xnmt_like.data.corpus import Corpus
-from xnmt_like.files.errors import InputError, OptionError
+from xnmt_like.files.errors import InputError, OptionError, options_below
 from xnmt_like.models.base import Loss, Model, named_losses, sum_losses
 from xnmt_like.models.loss_calculators import LossCalculator, MLELoss
 from xnmt_like.training.context import Progress, TrainingContext
@@ -64,6 +66,8 @@ class SimpleTrainingRegimen(TrainingRegimen):
         self.loss_calculator, self.loss_comb_method = loss_calculator or MLELoss(), loss_comb_method
         self.max_src_len, self.max_trg_len = max_src_len, max_trg_len
         self.max_num_train_sents, self.sample_train_sents = max_num_train_sents, sample_train_sents
+        with options_below("loss_calculator"):
+            self.loss_calculator.check_model(model)
 
     @classmethod
     def check_options(cls, options: Options) -> Iterator[OptionError]:
@@ -108,6 +112,9 @@ class SimpleTrainingRegimen(TrainingRegimen):
     def batches_per_process(self) -> int:
         """Into how many forward and backward passes a process splits its share of a window."""
         return self.update_every
+
+    def trained_modules(self) -> dict[str, nn.Module]:
+        return super().trained_modules() | self.loss_calculator.trained_modules()
 
     def make_objective(self, context: TrainingContext) -> Objective:
         return self._objective
@@ -160,6 +167,8 @@ class AutobatchTrainingRegimen(SimpleTrainingRegimen):
         return 1
 
     def compute_loss(self, examples: Sequence[Any]) -> Loss:
+        if self.loss_calculator.batches_itself:
+            return super().compute_loss(examples)
         example_loss = partial(self.loss_calculator.example_loss, self.model)
         return sum_losses(batch_map(example_loss, examples, report=self.batch_report))
 

@@ -1,0 +1,63 @@
+"""Having an inference's reporters write their files."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from xnmt_like.data.labelled import LabelledText
+from xnmt_like.data.plain_text import PlainTextReader
+from xnmt_like.evaluation.outputs import Outputs
+from xnmt_like.evaluation.task import EvalContext
+from xnmt_like.files.atomic import write_file
+from xnmt_like.files.text import read_lines
+from xnmt_like.models.base import Model, evaluation_mode
+from xnmt_like.models.inference import NO_DECODING_ATTEMPTED
+from xnmt_like.models.reporter import ReportedSentence, Reporter
+
+_log = logging.getLogger(__name__)
+
+DEFAULT_FOLDER = "reports"
+
+
+def check_reporters(reporters: Sequence[Reporter], model: Model, sources: Sequence[Any]) -> None:
+    for reporter in reporters:
+        with evaluation_mode(model):
+            reporter.check_inputs(model, sources)
+
+
+def write_reports(
+    reporters: Sequence[Reporter],
+    model: Model,
+    src_file: str,
+    sources: Sequence[Any],
+    decoded: Outputs,
+    references: Sequence[str],
+    context: EvalContext,
+) -> None:
+    if not reporters or context.peers.rank != 0:
+        return
+    texts = _source_texts(model, src_file, sources)
+    tokens = decoded.tokens or [None] * len(decoded.best)
+    sentences = [
+        ReportedSentence(index, sources[index], texts[index], output, references[index], tokens[index])
+        for index, output in enumerate(decoded.best)
+        if output != NO_DECODING_ATTEMPTED
+    ]
+    default = None if context.folder is None else context.folder / DEFAULT_FOLDER / context.name
+    for reporter in reporters:
+        folder = (reporter.report_path if context.max_examples is None else None) or default
+        if folder is None:
+            _log.warning("%s has no folder to write in. Give it a report_path.", type(reporter).__name__)
+            continue
+        with evaluation_mode(model):
+            files = reporter.render(model, sentences)
+        for name, content in files.items():
+            write_file(folder / name, content)
+        _log.info("Wrote %s in %s", " and ".join(files), folder)
+
+
+def _source_texts(model: Model, src_file: str, sources: Sequence[Any]) -> list[str]:
+    """The sources as they were written, with the words that the vocabulary lacks."""
+    if isinstance(model.src_reader, PlainTextReader):
+        return list(read_lines(src_file, keep_trailing_blank=True))
+    return [" | ".join(source.texts) if isinstance(source, LabelledText) else str(source) for source in sources]

@@ -1,0 +1,1 @@
+"""Reports on a model's output, each a page that needs no other file."""
