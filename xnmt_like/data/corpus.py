@@ -29,6 +29,7 @@ class Corpus:
     src_lengths: np.ndarray  # (examples,)
     trg_lengths: np.ndarray  # (examples,) zeros if there are no targets
     empty_lengths: tuple[int, int] = (0, 0)  # the readers' `empty_length`
+    origins: tuple[tuple[Reader[Any], str | os.PathLike[str]], ...] = ()  # the reader and the file of each side
 
     @classmethod
     def read(
@@ -41,13 +42,23 @@ class Corpus:
         sources = src_reader.read(src_file)
         if trg_reader is None or trg_file is None:
             lengths, empty_lengths = src_reader.lengths(sources), (src_reader.empty_length, 0)
-            return cls(sources, None, np.arange(len(sources)), lengths, np.zeros_like(lengths), empty_lengths)
+            rows, origin = np.arange(len(sources)), (src_reader, src_file)
+            return cls(sources, None, rows, lengths, np.zeros_like(lengths), empty_lengths, (origin,))
         targets = trg_reader.read(trg_file)
         size = parallel_size([(src_file, len(sources)), (trg_file, len(targets))])
         sources, src_lengths = with_blank_end(src_reader, src_file, sources, size)
         targets, trg_lengths = with_blank_end(trg_reader, trg_file, targets, size)
         empty_lengths = (src_reader.empty_length, trg_reader.empty_length)
-        return cls(sources, targets, np.arange(size), src_lengths, trg_lengths, empty_lengths)
+        origins = ((src_reader, src_file), (trg_reader, trg_file))
+        return cls(sources, targets, np.arange(size), src_lengths, trg_lengths, empty_lengths, origins)
+
+    def resampled(self, rng: np.random.Generator) -> "Corpus":
+        """The same examples as their readers' `resample` gives them for one epoch. The lengths stay the plain ones."""
+        sides: dict[str, Any] = {
+            side: reader.resample(file, getattr(self, side), rng)
+            for side, (reader, file) in zip(("sources", "targets"), self.origins, strict=False)
+        }
+        return replace(self, **sides)
 
     def select(self, kept: np.ndarray | slice) -> "Corpus":
         """The examples that a mask, an array of positions or a slice picks."""

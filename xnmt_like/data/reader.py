@@ -30,6 +30,13 @@ class Reader(Generic[Item]):
     def read(self, path: str | os.PathLike[str]) -> Sequence[Item]:
         return list(parse_lines(path, self.parse))
 
+    def resample(self, path: str | os.PathLike[str], items: Sequence[Item], rng: np.random.Generator) -> Sequence[Item]:
+        """What one epoch of training sees in place of the `items` of this file, which must be left as they are.
+
+        Override it to add noise, drawn from `rng` alone. Batchers and length limits still go by the plain items.
+        """
+        return items
+
     def fill_vocabs(self, path: str | os.PathLike[str]) -> None:
         """Shown each training file before the model is built. A reader with a `Vocab` calls its `count` here."""
 

@@ -12,6 +12,8 @@ from xnmt_like.data.corpus import Corpus
 from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.parts import Step, Window
 
+_RESAMPLING_STREAM = 1
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -53,6 +55,7 @@ class CorpusFeed:
         self._update_every, self._batches_per_process = update_every, batches_per_process or update_every
         self._epoch, self._position = 1, 0
         self._windows = self._plan_epoch()
+        self._resampled: tuple[int, Corpus] | None = None  # an epoch, and the corpus as it sees it
         self.steps_per_epoch = len(self._windows)
 
     def _plan_epoch(self) -> list[np.ndarray]:
@@ -64,15 +67,21 @@ class CorpusFeed:
         windows = self._batcher.windows(self._corpus.select(sample), batches_per_window=batches, rng=rng)
         return [sample[window] for window in windows]
 
+    def _corpus_of_epoch(self) -> Corpus:
+        if self._resampled is None or self._resampled[0] != self._epoch:
+            rng = np.random.default_rng([self._context.seed, self._epoch, _RESAMPLING_STREAM])
+            self._resampled = self._epoch, self._corpus.resampled(rng)
+        return self._resampled[1]
+
     def next_step(self) -> Step:
         if self._position == len(self._windows):
             self._epoch, self._position = self._epoch + 1, 0
             self._windows = self._plan_epoch()
-        whole = Batch(self._corpus, self._windows[self._position])
+        whole = Batch(self._corpus_of_epoch(), self._windows[self._position])
         self._position += 1
         peers = self._context.peers
         parts = self._batcher.split(self._corpus, whole.positions, self._batches_per_process * peers.size)
-        batches = [whole] if len(parts) == 1 else [Batch(self._corpus, part) for part in parts if len(part)]
+        batches = [whole] if len(parts) == 1 else [Batch(whole.corpus, part) for part in parts if len(part)]
         num_targets = sum(map(self._count_targets, whole.examples))
         window = Window(batches[peers.rank :: peers.size], len(whole.positions), num_targets, whole)
         return Step([window], self._epoch, ends_epoch=self._position == len(self._windows))
