@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from xnmt_like.data.corpus import Corpus, Pair
+from xnmt_like.data.reader import Reader
 from xnmt_like.distill import texts
 from xnmt_like.distill.translations import translations
 from xnmt_like.files.digest import digest
 from xnmt_like.files.errors import InputError, OptionError
 from xnmt_like.models.base import Model
-from xnmt_like.models.translator import DefaultTranslator
 from xnmt_like.training.feeds import Batch
 
 
@@ -51,8 +51,8 @@ class TrainingSet:
         """Settles `corpus`. The teacher's outputs are kept below `folder`."""
         self.corpus = self._all.select(slice(max_examples))
         if self._files.sequence_level:
-            teacher: Any = self._teachers[0]
-            lines = translations(teacher, [self._teacher_sources[0][row] for row in self.corpus.rows.tolist()], folder)
+            sources = [self._teacher_sources[0][row] for row in self.corpus.rows.tolist()]
+            lines = translations(self._teachers[0], sources, folder)
             self.corpus = self._with_targets(lines).within(max_trg_len=self._files.max_trg_len)
             if not len(self.corpus):
                 raise OptionError("max_trg_len", "Every output of the teacher is longer than max_trg_len. Raise it.")
@@ -91,6 +91,18 @@ class TrainingSet:
         if not translates and self._student.trg_reader is not None and files.src_file and files.trg_file is None:
             raise OptionError(
                 "trg_file", "The student has a trg_reader, so src_file needs trg_file. Or make it unlabelled_file."
+            )
+
+    def check_noise(self, is_cached: bool) -> None:
+        """Refuses readers that draw new examples each epoch, where the teacher's part would not follow them."""
+        files, student = self._files, self._student
+        if _resamples(student.src_reader) and files.unlabelled_file is not None:
+            raise OptionError("unlabelled_file", "The student's src_reader adds noise, which only src_file can get.")
+        if _resamples(student.trg_reader) and (is_cached or files.sequence_level or files.unlabelled_file):
+            raise OptionError(
+                "trg_file",
+                "The student's trg_reader draws new targets each epoch, so they must all come from trg_file and the "
+                "teacher must see them each time. Use a plain reader, or no cache and no sequence_level.",
             )
 
     def _read_labelled(self) -> Corpus:
@@ -149,4 +161,9 @@ class TrainingSet:
 
 
 def is_translator(model: Model) -> bool:
-    return isinstance(model, DefaultTranslator)
+    return hasattr(model, "target_logits") and hasattr(model, "start_decoding")
+
+
+def _resamples(reader: Reader[Any] | None) -> bool:
+    overrides = reader is not None and type(reader).resample is not Reader.resample
+    return overrides and getattr(reader, "sample_train", True)

@@ -43,6 +43,13 @@ def sequence_of_rows(sequences: Ragged) -> Tensor:
     return torch.as_tensor(numbers, device=sequences.data.device)
 
 
+def position_of_rows(sequences: Ragged) -> Tensor:
+    """For each row of the data, its position in its sequence."""
+    lengths = np.array(sequences.lengths)
+    positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    return torch.as_tensor(positions, device=sequences.data.device)
+
+
 class Packing:
     """Puts the rows of a `Ragged` in order of time, longest sequence first, so that each step is one block of rows.
 

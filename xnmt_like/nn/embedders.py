@@ -12,7 +12,7 @@ from xnmt_like.config import Count, LayerDim, WeightNoise, register
 from xnmt_like.data.reader import Reader
 from xnmt_like.data.vocab import Vocab
 from xnmt_like.nn.batches import can_batch, sequence_of_rows
-from xnmt_like.nn.initializers import BiasInit, ParamInit, new_bias, new_weight
+from xnmt_like.nn.initializers import BiasInit, ParamInit, new_bias, new_table
 from xnmt_like.nn.sizes import find_vocab_size
 
 
@@ -66,7 +66,7 @@ class SimpleWordEmbedder(Embedder):
         self.emb_dim = emb_dim
         self.vocab_size = find_vocab_size(vocab_size, vocab, src_reader or trg_reader)
         self.weight_noise, self.word_dropout, self.fix_norm = weight_noise, word_dropout, fix_norm
-        self.weight = new_weight(param_init, self.vocab_size, emb_dim, fans=(self._fan(), self._fan()))
+        self.weight = new_table(param_init, self.vocab_size, emb_dim, self._fan())
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.forward_batch(Ragged.of([ids])).data

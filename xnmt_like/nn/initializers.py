@@ -17,6 +17,10 @@ class Initializer:
         """Values of this shape, for a map from `fan_in` inputs to `fan_out` outputs."""
         raise NotImplementedError(f"{type(self).__name__} must define draw(shape, fan_in, fan_out).")
 
+    def draw_table(self, rows: int, columns: int, fan: int) -> Tensor:
+        """A table with a vector for each word or position. Its layer counts `fan` inputs and outputs."""
+        return self.draw((rows, columns), fan, fan)
+
 
 @register
 class GlorotInitializer(Initializer):
@@ -35,6 +39,25 @@ class GlorotInitializer(Initializer):
 
 
 @register
+class LeCunUniformInitializer(Initializer):
+    """Uniform in ±scale·√(3 / inputs), after LeCun et al. (1998). A word table has an input for each word.
+
+    Args:
+        scale: Scales the range.
+    """
+
+    def __init__(self, *, scale: Annotated[float, Field(gt=0)] = 1.0) -> None:
+        self.scale = scale
+
+    def draw(self, shape: tuple[int, ...], fan_in: int, fan_out: int) -> Tensor:
+        bound = self.scale * math.sqrt(3 / fan_in)
+        return torch.empty(shape).uniform_(-bound, bound)
+
+    def draw_table(self, rows: int, columns: int, fan: int) -> Tensor:
+        return self.draw((rows, columns), rows, columns)
+
+
+@register
 class ZeroInitializer(Initializer):
     """All zeros."""
 
@@ -49,6 +72,10 @@ BiasInit = Annotated[Initializer | None, DefaultRef("exp_global.bias_init")]
 def new_weight(init: Initializer | None, rows: int, columns: int, fans: tuple[int, int] | None = None) -> nn.Parameter:
     """A matrix that maps `columns` inputs to `rows` outputs, unless `fans` counts them differently."""
     return nn.Parameter((init or GlorotInitializer()).draw((rows, columns), *(fans or (columns, rows))))
+
+
+def new_table(init: Initializer | None, rows: int, columns: int, fan: int) -> nn.Parameter:
+    return nn.Parameter((init or GlorotInitializer()).draw_table(rows, columns, fan))
 
 
 def new_bias(init: Initializer | None, size: int) -> nn.Parameter:

@@ -18,6 +18,10 @@ def dropout_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
     return torch.rand(shape, device=like.device).ge_(rate).to(like.dtype).div_(1 - rate)
 
 
+def dropout(values: Tensor, rate: float) -> Tensor:
+    return values * dropout_mask(values.shape, rate, values) if rate else values
+
+
 class StepProduct:
     """`offsets[t] + inputs[t] @ weight.T` for one step t after another, where each input depends on the last result.
 

@@ -13,6 +13,7 @@ from xnmt_like.config import LayerDim, register
 from xnmt_like.nn.batches import can_batch
 from xnmt_like.nn.initializers import BiasInit, ParamInit, new_bias, new_weight
 from xnmt_like.nn.kernels import dropout_mask
+from xnmt_like.nn.sizes import require_size, size_of
 
 Activation = Literal["tanh", "relu", "rectify", "sigmoid", "elu", "selu", "asinh", "identity"]
 
@@ -127,3 +128,54 @@ class AuxNonLinear(NonLinear):
 
     def __init__(self, *, input_dim: LayerDim = 512, aux_input_dim: LayerDim = 512, **options: Any) -> None:
         super().__init__(input_dim=input_dim + aux_input_dim, **options)
+
+
+@register
+class MLP(Transform):
+    """Non-linear layers, and then a linear one.
+
+    Args:
+        input_dim: The size of the input.
+        hidden_dim: The size of each non-linear layer's output.
+        output_dim: The size of the result.
+        bias: Whether the layers have biases.
+        activation: The function of the non-linear layers.
+        hidden_layers: How many of them there are.
+        param_init: Draws the weights.
+        bias_init: Draws the biases.
+        layers: Transforms to apply in turn, in place of all that the other options describe.
+    """
+
+    def __init__(
+        self,
+        *,
+        input_dim: LayerDim = 512,
+        hidden_dim: LayerDim = 512,
+        output_dim: LayerDim = 512,
+        bias: bool = True,
+        activation: Activation = "tanh",
+        hidden_layers: Annotated[int, Field(ge=0)] = 1,
+        param_init: ParamInit = None,
+        bias_init: BiasInit = None,
+        layers: list[Transform] | None = None,
+    ) -> None:
+        super().__init__()
+        if not layers:
+            common: dict[str, Any] = {"bias": bias, "param_init": param_init, "bias_init": bias_init}
+            *widths, last = [input_dim] + [hidden_dim] * hidden_layers
+            layers = [NonLinear(input_dim=n, output_dim=hidden_dim, activation=activation, **common) for n in widths]
+            layers.append(Linear(input_dim=last, output_dim=output_dim, **common))
+        for number in range(1, len(layers)):
+            read, written = size_of(layers[number], "input_dim"), size_of(layers[number - 1], "output_dim")
+            require_size(f"layers.{number}.input_dim", read, written, f"layers.{number - 1}.output_dim")
+        self.input_dim, self.output_dim = size_of(layers[0], "input_dim"), size_of(layers[-1], "output_dim")
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.forward_batch(Ragged.of([inputs])).data
+
+    @batched_form(ragged=("inputs",), lengths_like=("inputs",))
+    def forward_batch(self, inputs: Ragged) -> Ragged:
+        for layer in self.layers:
+            inputs = layer.run_batch(inputs)  # type: ignore[operator]  # a ModuleList forgets its items' type
+        return inputs

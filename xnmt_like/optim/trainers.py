@@ -35,6 +35,8 @@ class Trainer:
     lazy_rows = False
     """Whether to hand the optimizer a sparse gradient as a dense one of the rows present. Right for any optimizer
     that works element by element and whose state starts at zero."""
+    has_schedule = False
+    """Whether it sets its own rate at each update, which rules out a scheduler."""
 
     def __init__(self, *, skip_noisy: bool = False, rescale_grads: _Rate | None = 5.0) -> None:
         self.skip_noisy, self.rescale_grads = skip_noisy, rescale_grads

@@ -15,9 +15,10 @@ from xnmt_like.evaluation.task import EvalTask
 from xnmt_like.files.errors import OptionError, options_below
 from xnmt_like.optim.schedulers import LRScheduler
 from xnmt_like.optim.trainers import SimpleSGDTrainer, Trainer
+from xnmt_like.training.combinator import Combinator
 from xnmt_like.training.context import Progress, TrainingContext
 from xnmt_like.training.loop import TrainingLoop
-from xnmt_like.training.parts import Engine, Feed, Objective, Stateful
+from xnmt_like.training.parts import Engine, Feed, Objective, Stateful, Step
 from xnmt_like.training.selection import DecayRule
 from xnmt_like.training.trackers import DevLossTracker, TrainLossTracker
 
@@ -34,6 +35,7 @@ class TrainingRegimen:
         run_for_epochs: Passes over the data. With no length at all, training goes on until `lr_decay` stops it.
         num_steps: The length in updates. It wins over `run_for_epochs`.
         dev_tasks: Run after each epoch and at the end. The first score of the first task picks the best model.
+        dev_combinator: Arithmetic over the dev scores, such as "x[0] - x[1]", that decides instead. Higher is better.
         dev_zero: Also run the dev tasks before the first update.
         lr_decay: Multiplies the learning rate when the dev score has stopped improving. 1 never decays or stops.
         lr_decay_times: When a decay is due after this many, training stops.
@@ -53,6 +55,8 @@ class TrainingRegimen:
     """The names of what the regimen itself leaves in the experiment's folder, which --overwrite may delete."""
     shown_statistics: ClassVar[tuple[str, ...]] = ()
     """Entries that `after_update` adds, and whose latest values the training lines of the log show."""
+    shows_named_losses: ClassVar[bool] = False
+    """Whether those lines also show the objective's further losses."""
 
     def __init__(
         self,
@@ -63,6 +67,7 @@ class TrainingRegimen:
         run_for_epochs: _Length | None = None,
         num_steps: _Length | None = None,
         dev_tasks: Sequence[EvalTask] | None = None,
+        dev_combinator: str | None = None,
         dev_zero: bool = False,
         lr_decay: Annotated[float, Field(gt=0, le=1)] = 1.0,
         lr_decay_times: _Length = 3,
@@ -81,11 +86,13 @@ class TrainingRegimen:
         self.trainer = trainer or SimpleSGDTrainer(e0=0.1)
         if scheduler is not None and self.trainer.has_schedule:
             raise OptionError(
-                "scheduler", f"!{type(trainer).__name__} has a schedule of its own. Remove scheduler, or use !AdamTrainer."
+                "scheduler",
+                f"!{type(trainer).__name__} has a schedule of its own. Remove scheduler, or use !AdamTrainer.",
             )
         self.scheduler = scheduler
         self.run_for_epochs, self.num_steps = run_for_epochs, num_steps
         self.dev_tasks, self.dev_zero = list(dev_tasks or ()), dev_zero
+        self.dev_combinator = None if dev_combinator is None else Combinator(dev_combinator)
         self.decay_rule = DecayRule(lr_decay, lr_decay_times, patience, initial_patience)
         self.restart_trainer = restart_trainer
         self.dev_loss_tracker = dev_loss_tracker or DevLossTracker()
@@ -102,6 +109,13 @@ class TrainingRegimen:
             yield OptionError(
                 "log_dir", "log_dir needs TensorBoard. Install the extra 'tensorboard', or set it to null."
             )
+        if (expression := options.get("dev_combinator")) is not None:
+            Combinator(expression)  # it raises what is wrong
+
+    @classmethod
+    def model_owners(cls, options: Options) -> list[Options]:
+        """The components whose `model` is trained, and so has to be saved."""
+        return [options]
 
     @classmethod
     def vocab_files(cls, options: Options, reader_path: str) -> list[str]:
@@ -120,6 +134,12 @@ class TrainingRegimen:
         self.check_length()
         with options_below("scheduler"):
             self._try_scheduler()
+        self.check_dev_tasks()
+
+    def check_dev_tasks(self) -> None:
+        counts = [task.score_count for task in self.dev_tasks]
+        if self.dev_combinator is not None and None not in counts:
+            self.dev_combinator.require(sum(filter(None, counts)))
         for index, task in enumerate(self.dev_tasks):
             with options_below(f"dev_tasks.{index}"):
                 task.check_inputs()
@@ -127,7 +147,7 @@ class TrainingRegimen:
     def _try_scheduler(self) -> None:
         if self.scheduler is not None:
             optimizer = torch.optim.SGD([torch.zeros(1)], lr=self.trainer.learning_rate)
-            has_length = self.run_for_epochs is not None or self.num_steps is not None
+            has_length = all(lead.run_for_epochs is not None or lead.num_steps is not None for lead in self.stages())
             copy.copy(self.scheduler).attach(optimizer, 1 if has_length else None)
 
     def check_length(self) -> None:
@@ -150,6 +170,29 @@ class TrainingRegimen:
 
     def make_objective(self, context: TrainingContext) -> Objective:
         raise NotImplementedError
+
+    def stages(self) -> Sequence["TrainingRegimen"]:
+        """Whose length, dev tasks and decay rule hold, one after the other: its own, or those of its tasks."""
+        return [self]
+
+    def enter_stage(self, lead: "TrainingRegimen") -> None:
+        """Called before the updates that `lead`, one of the `stages`, decides on; also when they are resumed."""
+
+    def planned_updates(self, feed: Feed) -> int | None:
+        """The length of the whole run, if it is known beforehand."""
+        if self.num_steps is None and self.run_for_epochs is not None and feed.steps_per_epoch is not None:
+            return self.run_for_epochs * feed.steps_per_epoch
+        return self.num_steps
+
+    def dev_is_due(self, lead: "TrainingRegimen", step: Step, examples_before: int) -> bool:
+        return lead.dev_loss_tracker.is_due(examples_before, self.progress.examples, step.ends_epoch)
+
+    def dev_groups(self, lead: "TrainingRegimen") -> dict[str, Sequence[EvalTask]]:
+        """The dev tasks of a stage, by the name that labels their scores. The first group picks the best model."""
+        return {"dev": self.dev_tasks}
+
+    def all_dev_groups(self) -> dict[str, Sequence[EvalTask]]:
+        return {name: group for lead in self.stages() for name, group in self.dev_groups(lead).items()}
 
     def update(self) -> None:
         """Called once a window's gradients are final and finite. It clips them and changes the weights."""
