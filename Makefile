@@ -26,5 +26,5 @@ lint: .venv/.all
 	touch $@
 
 .venv/.all: .venv/.core
-	$(INSTALL) --editable ".[dynet,hf,tensorboard,dev]"
+	$(INSTALL) --editable ".[dynet,hf,subword,tensorboard,dev]"
 	touch $@

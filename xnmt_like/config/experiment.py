@@ -1,16 +1,19 @@
 """One experiment of a recipe, checked and ready to build."""
 
+import copy
 import math
-import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from xnmt_like.config.building import Builder, Substitute
-from xnmt_like.config.items import Group, Item, Link, Part, Plain, is_plain, portable_value, walk
-from xnmt_like.config.nodes import REF, Entry, Mapping, Node, Place, Sequence, mapping_of, node_of, scalar_of
+from xnmt_like.config.building import Builder, Substitute, walk_unbuilt
+from xnmt_like.config.items import Broken, Item, Link, Part, Plain, is_plain, portable_value, walk
+from xnmt_like.config.nodes import Mapping, Node, Place, scalar_of
 from xnmt_like.config.options import Reads, Writes
+from xnmt_like.config.saved import Load, SavedExperiment, location_of
+from xnmt_like.config.sweeps import SweepPoint
 from xnmt_like.config.view import Options, mistake_at
+from xnmt_like.config.writing_out import as_recipe, as_saved
 from xnmt_like.files.errors import InputError
 
 
@@ -30,10 +33,36 @@ class FileOption:
 class ExperimentSpec:
     """An experiment with everything merged and filled in, and nothing built."""
 
-    def __init__(self, name: str, root: Item, folder: str) -> None:
+    def __init__(self, name: str, root: Item, folder: str, loads: Sequence[Load] = (), unread: Mapping | None = None) -> None:
         self.name = name
+        self.sweep: SweepPoint | None = None
+        self._loads, self._unread = loads, unread
+        self._sources: dict[Load, Item] = {load: load.options for load in loads}
         self.options = Options(root, root)
         self._root, self._folder = root, folder
+
+    @property
+    def is_done(self) -> bool:
+        """Whether its status is "done". Then it is neither checked nor run, and has no options."""
+        return self._unread is not None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every option has a value: none is a mistake, or comes from a file that cannot be loaded."""
+        return not any(isinstance(item, Broken) for item in walk(self._root))
+
+    def load_problems(self) -> dict[str, InputError]:
+        """Why saved experiments cannot be loaded, by the option that names each."""
+        return {f"{load.options.slot.path}.filename": load.problem for load in self._loads if load.problem}
+
+    def loads_from(self, use: FileOption) -> bool:
+        """Whether this input is the file of a `!LoadSerialized`."""
+        return any(use.option == f"{load.options.slot.path}.filename" for load in self._loads)
+
+    def as_saved(self, models: dict[str, str], *, done: bool) -> SavedExperiment:
+        """`models` leads from the path of each model that is saved to its path in the saved model."""
+        node = as_saved(self._root, self._loads, list(models))
+        return SavedExperiment(self.name, node.with_value("status", scalar_of("done" if done else None)), models)
 
     def inputs(self) -> list[FileOption]:
         return self._files(Reads)
@@ -42,7 +71,8 @@ class ExperimentSpec:
         return self._files(Writes)
 
     def _files(self, kind: type) -> list[FileOption]:
-        items = (item for item in walk(self._root) if isinstance(item, Plain) and isinstance(item.file, kind))
+        found = (item for top in (self._root, *self._sources.values()) for item in walk_unbuilt(top))
+        items = (item for item in found if isinstance(item, Plain) and isinstance(item.file, kind))
         return [
             FileOption(str(item.value), item.slot.path, getattr(item.file, "or_name", False), item.slot.place)
             for item in items
@@ -57,10 +87,32 @@ class ExperimentSpec:
 
         A component's own path has its "!Tag", and a reference to a component the path of its target.
         """
-        return dict(_flat_below(self._root, incidental))
+        tops = (*self._sources.values(), self._root)
+        return {path: value for top in tops for path, value in _flat_below(top, incidental)}
+
+    def with_paths(self, paths: dict[str, str]) -> "ExperimentSpec":
+        """A copy in which these options of `inputs` and `outputs` name other files."""
+        if not paths:
+            return self
+        twin = copy.copy(self)
+        twin._root = _with_values(self._root, paths, {})
+        twin._sources = {load: _with_values(options, paths, {}) for load, options in self._sources.items()}
+        twin.options = Options(twin._root, twin._root)
+        return twin
 
     def builder(self, substitute: Substitute | None = None) -> Builder:
-        return Builder(self._root, substitute)
+        return Builder(self._root, substitute, self._sources)
+
+
+def _with_values(item: Item, values: dict[str, str], copies: dict[Item, Item]) -> Item:
+    if item not in copies:
+        twin = copies[item] = copy.copy(item)
+        twin.children = {name: _with_values(child, values, copies) for name, child in item.children.items()}
+        if isinstance(twin, Link):
+            twin.target = _with_values(twin.target, values, copies)
+        elif isinstance(twin, Plain) and twin.slot.path in values:
+            twin.value, twin.is_own_default = values[twin.slot.path], False
+    return copies[item]
 
 
 def _flat_below(parent: Item, incidental: bool) -> Iterator[tuple[str, Any]]:
@@ -73,7 +125,7 @@ def _flat_below(parent: Item, incidental: bool) -> Iterator[tuple[str, Any]]:
             yield item.slot.path, item.target_path
         else:
             if isinstance(item, Part):
-                yield item.slot.path, f"!{item.registration.tag}"
+                yield item.slot.path, f"!{item.registration.tag}{'' if location_of(item) is None else ' (loaded)'}"
             yield from _flat_below(item, incidental)
 
 
@@ -87,36 +139,7 @@ def _as_json(value: Any) -> Any:
 
 def written_out(experiment: ExperimentSpec, absent: Collection[str]) -> Node:
     """The experiment as a recipe would give it in full. `absent` names the experiments that do not come along."""
-    node = _node(experiment._root, tuple(f"{{OUT}}/{name}/" for name in absent))
-    if not isinstance(node, Mapping):
-        return Mapping()
-    exp_global = node.get("exp_global")
-    texts = (item.portable for item in walk(experiment._root) if isinstance(item, Plain))
-    if isinstance(exp_global, Mapping) and any("{EXP_DIR}" in str(text) for text in texts):
-        # Saved in another folder, the recipe must still find the files beside the original.
-        own = exp_global.get("placeholders")
-        own = own if isinstance(own, Mapping) else Mapping()
-        own = own.with_value("EXP_DIR", scalar_of(os.path.abspath(experiment._folder)))
-        node = node.with_value("exp_global", exp_global.with_value("placeholders", own))
-    return node.without("name")
-
-
-def _node(item: Item, left_behind: tuple[str, ...]) -> Node | None:
-    if isinstance(item, Plain):
-        stays = isinstance(item.file, Reads) and f"{item.portable}/".startswith(left_behind)
-        return node_of(os.path.abspath(item.value) if stays else item.portable)
-    if isinstance(item, Link):
-        if item.attributes and not item.slot.given:
-            return None  # left out, it finds the same attribute or falls back in the same way
-        default = _node(item.otherwise, left_behind) if item.otherwise else None
-        return mapping_of({"path": scalar_of(item.target_path), **({"default": default} if default else {})}, REF)
-    nodes = {name: _node(child, left_behind) for name, child in item.children.items()}
-    if isinstance(item, Part):
-        return mapping_of({name: node for name, node in nodes.items() if node}, item.registration.tag)
-    if not isinstance(item, Group):
-        return None
-    values = [node or scalar_of(None) for node in nodes.values()]
-    if item.keys is None:
-        return Sequence(tuple(values))
-    keys = map(scalar_of, item.keys)
-    return Mapping({key.text: Entry(key, value) for key, value in zip(keys, values, strict=True)})
+    if experiment._unread is not None:
+        return experiment._unread.without("name")
+    left_behind = tuple(f"{{OUT}}/{name}/" for name in absent)
+    return as_recipe(experiment._root, experiment._loads, experiment._folder, left_behind)

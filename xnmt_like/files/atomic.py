@@ -45,6 +45,13 @@ def write_file(path: str | os.PathLike[str], content: str | bytes) -> None:
                 partial.unlink()
 
 
+def publish_file(partial: Path, path: str | os.PathLike[str]) -> None:
+    """Renames a file that was written in the same folder under another name."""
+    with explain_write_errors(path):
+        _flush(partial)
+        partial.replace(path)
+
+
 def write_json(path: str | os.PathLike[str], value: Any) -> None:
     write_file(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 

@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from xnmt_like.models.base import Model
 from xnmt_like.models.store import LoadSerialized, require_room_for_model
 from xnmt_like.runner.backends import check_backend
 from xnmt_like.runner.building import build_experiment, located
-from xnmt_like.runner.experiment import Experiment
+from xnmt_like.runner.experiment import Experiment, only_preprocesses
 from xnmt_like.runner.failures import describe_crash
 from xnmt_like.runner.hardware import choose_device
 from xnmt_like.runner.planning import Action
+from xnmt_like.runner.preprocessing import is_preprocessed, preprocess
+from xnmt_like.runner.smoke import Scratch
 from xnmt_like.runner.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -32,10 +35,23 @@ def check_recipe(workspace: Workspace) -> None:
         raise RecipeError(sorted(mistakes, key=lambda mistake: (mistake.file or "", mistake.line or 0)))
 
 
+def announce_done(spec: ExperimentSpec) -> None:
+    logger.warning(
+        "%s is skipped, unchecked: its status is done, as that of every finished experiment that is loaded. To run it "
+        "again, add '{path: status, val: null}' to its overwrite list, or pass --set status=null.",
+        spec.name,
+    )
+
+
 def _missing_inputs(workspace: Workspace, spec: ExperimentSpec) -> Iterator[InputError]:
+    problems = spec.load_problems()
     for use in spec.inputs():
         producer = workspace.producer(use.value, spec)
-        if producer is None:
+        if is_preprocessed(use.value, spec):
+            continue
+        if use.option in problems and (producer is not None or os.path.exists(use.value)):
+            yield problems[use.option]
+        elif producer is None:
             if not (os.path.exists(use.value) or use.or_name or corpora.is_public(use.value)):
                 yield use.mistake(f"There is no file {use.value}. {_suggest_path(Path(use.value))}")
         elif producer not in workspace.selected and not _is_left_by(workspace, producer, use.value):
@@ -45,7 +61,7 @@ def _missing_inputs(workspace: Workspace, spec: ExperimentSpec) -> Iterator[Inpu
 def _is_left_by(workspace: Workspace, producer: ExperimentSpec, path: str) -> bool:
     # model/ appears at the first dev evaluation, long before it is the final model.
     folder = workspace.folder(producer)
-    return os.path.exists(path) and (folder.is_finished or folder.read_record() is None)
+    return os.path.exists(path) and (is_preprocessed(path, producer) or folder.is_finished or not folder.read_record())
 
 
 def _suggest_path(path: Path) -> str:
@@ -71,6 +87,8 @@ def experiments_to_run(workspace: Workspace, overwrite: bool) -> list[Experiment
     to_run: list[ExperimentSpec] = []
     mistakes = []
     for spec in workspace.selected:
+        if spec.is_done:
+            continue
         try:
             waits = any(producer in to_run for producer in workspace.producers(spec))
             if waits or workspace.plan(spec, overwrite).action is not Action.SKIP:
@@ -90,17 +108,23 @@ class Trial:
     """Builds experiments and reads their input files, without training.
 
     A model that an earlier experiment has yet to train is stood in for by that experiment's untrained model.
+    Preprocessing does run, since the rest is built from its outputs; with `dry`, it writes them to a scratch folder.
     """
 
-    def __init__(self, workspace: Workspace, specs: list[ExperimentSpec]) -> None:
-        self._workspace, self._specs = workspace, specs
+    def __init__(self, workspace: Workspace, specs: list[ExperimentSpec], *, dry: bool = False) -> None:
+        self._workspace, self._specs, self._dry = workspace, [spec for spec in specs if not spec.is_done], dry
+        self._preprocessed: list[ExperimentSpec] = []
         self._stand_ins: dict[str, Model] = {}
 
     def run(self, *, crashes_are_mistakes: bool) -> None:
+        with tempfile.TemporaryDirectory(prefix="xnmt-like-check-") as folder:
+            self._try_all(Scratch(self._workspace, Path(folder)) if self._dry else None, crashes_are_mistakes)
+
+    def _try_all(self, scratch: Scratch | None, crashes_are_mistakes: bool) -> None:
         mistakes = []
         for spec in self._specs:
             try:
-                self._try(spec)
+                self._try(spec, scratch)
             except _NotYetWrittenError as pending:
                 logger.debug("%s was not tried: it needs %s.", spec.name, pending)
             except RecipeError as error:
@@ -115,12 +139,19 @@ class Trial:
         if mistakes:
             raise RecipeError(mistakes)
 
-    def _try(self, spec: ExperimentSpec) -> None:
+    def _try(self, spec: ExperimentSpec, scratch: Scratch | None) -> None:
         for use in spec.inputs():
+            if any(is_preprocessed(use.value, earlier) for earlier in self._preprocessed):
+                continue
             pending = self._workspace.producer(use.value, spec) in self._specs or use.value in absent_corpora(spec)
-            if pending and spec.options.tag(use.option.rpartition(".")[0]) != "LoadSerialized":
+            if pending and not spec.loads_from(use):
                 raise _NotYetWrittenError(use.value)
-        experiment = build_experiment(spec, lambda _, component, options: self._stand_in(spec, component, options))
+        placed = scratch.moved_preprocessing(spec, self._preprocessed) if scratch else spec
+        preprocess(placed, warn=self._dry)  # a real run warns when its turn comes
+        self._preprocessed.append(spec)
+        if only_preprocesses(spec.options):
+            return
+        experiment = build_experiment(placed, lambda _, component, options: self._stand_in(spec, component, options))
         if any(spec in self._workspace.producers(later) for later in self._specs):
             self._stand_ins[spec.name] = experiment.model
         self._check_parts(spec, experiment)
@@ -129,9 +160,6 @@ class Trial:
         producer = self._workspace.producer(options["filename"], spec) if component is LoadSerialized else None
         if producer is None or producer not in self._specs:
             return None
-        places = [self._workspace.folder(producer).model, *self._workspace.model_copies(producer)]
-        if os.path.abspath(options["filename"]) not in map(os.path.abspath, places):
-            raise InputError(f"{producer.name!r} saves no model as {options['filename']}. Did you mean {places[0]}?")
         if producer.name not in self._stand_ins:
             raise _NotYetWrittenError(options["filename"])
         return copy.deepcopy(self._stand_ins[producer.name])

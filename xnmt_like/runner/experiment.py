@@ -1,11 +1,12 @@
 """The two components at the top of every experiment."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from xnmt_like.config import Count, DefaultComponent, Incidental, Options, Writes, register
+from xnmt_like.data.preproc.runner import PreprocRunner
 from xnmt_like.evaluation.task import EvalTask
 from xnmt_like.files.errors import OptionError
 from xnmt_like.models.base import Model
@@ -37,8 +38,11 @@ class ExpGlobal:
         placeholders: Further names that stand for text, written in braces in any option.
         model_file: A folder that gets a copy of the final model.
         log_file: A file that gets a copy of the log.
+        log_level: The least level of the lines in log.txt and `log_file`.
         save_num_checkpoints: How many best models are kept: model/, then the earlier ones as model.1/ and so on.
     """
+
+    unsupported_options: ClassVar = {"commandline_args": "Each flag has an option, such as exp_global.seed: use that."}
 
     def __init__(
         self,
@@ -58,13 +62,14 @@ class ExpGlobal:
         placeholders: Annotated[dict[str, str] | None, Incidental()] = None,
         model_file: _ExtraOutput = None,
         log_file: _ExtraOutput = None,
+        log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], Incidental()] = "DEBUG",
         save_num_checkpoints: Annotated[Count, Incidental()] = 1,
     ) -> None:
         self.default_layer_dim, self.dropout, self.weight_noise = default_layer_dim, dropout, weight_noise
         self.param_init, self.bias_init = param_init or GlorotInitializer(), bias_init or ZeroInitializer()
         self.loss_comb_method, self.seed, self.placeholders = loss_comb_method, seed, dict(placeholders or {})
         self.device, self.threads, self.precision, self.backend = device, threads, precision, backend
-        self.dynet_mem = dynet_mem
+        self.dynet_mem, self.log_level = dynet_mem, log_level
         self.model_file, self.log_file, self.save_num_checkpoints = model_file, log_file, save_num_checkpoints
 
 
@@ -75,9 +80,12 @@ class Experiment:
     Args:
         name: Names the experiment's folder. In a mapping of experiments it is the key.
         exp_global: Settings of the whole experiment.
+        preproc: Writes files before the rest is built. An experiment may consist of it alone.
         model: What is trained, scored and saved.
         train: The training regimen. Without one the model is only scored.
         evaluate: Tasks that score the best model after training.
+        random_search_report: Values to show in the summary. The draws of !RandomParam are added to it.
+        status: "done" skips the experiment, unchecked. A finished experiment is saved with it.
     """
 
     def __init__(
@@ -85,21 +93,31 @@ class Experiment:
         *,
         name: str,
         exp_global: Annotated[ExpGlobal | None, DefaultComponent(ExpGlobal)] = None,
+        preproc: PreprocRunner | None = None,
         model: Model | None = None,
         train: TrainingRegimen | None = None,
         evaluate: Sequence[EvalTask] | None = None,
+        random_search_report: Annotated[dict[str, Any] | None, Incidental()] = None,
+        status: Annotated[Literal["done"] | None, Incidental()] = None,
     ) -> None:
+        self.random_search_report, self.status = dict(random_search_report or {}), status
         if model is None and train is not None and isinstance(train.model, Model):
             model = train.model
+        if model is None and evaluate:
+            model = evaluate[0].model
         if model is None:
             raise _no_model()
-        self.name, self.exp_global = name, exp_global or ExpGlobal()
+        self.name, self.exp_global, self.preproc = name, exp_global or ExpGlobal(), preproc
         self.model, self.train, self.evaluate = model, train, list(evaluate or ())
 
     @classmethod
     def check_options(cls, options: Options) -> Iterator[OptionError]:
-        if not options.given("model") and not options.given("train"):
+        if not any(map(options.given, ("model", "train", "evaluate.0.model"))) and not only_preprocesses(options):
             yield _no_model()
+
+
+def only_preprocesses(options: Options) -> bool:
+    return options.get("preproc") is not None and not any(map(options.get, ("model", "train", "evaluate")))
 
 
 def _no_model() -> OptionError:

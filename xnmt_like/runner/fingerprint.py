@@ -8,14 +8,15 @@ from typing import Any
 
 from xnmt_like.config import ExperimentSpec
 from xnmt_like.files.digest import digest
+from xnmt_like.runner.preprocessing import input_digests
 
-_LENGTHS = ("train.run_for_epochs", "train.num_steps")
+_LENGTHS = [f"{owner}.{name}" for owner in ("train", "train.tasks.0") for name in ("run_for_epochs", "num_steps")]
 
 
 def take_fingerprint(spec: ExperimentSpec, plugin_files: Sequence[Path]) -> dict[str, Any]:
     fingerprint = {
         "options": spec.flat(),
-        "inputs": {use.option: digest(use.value) for use in spec.inputs() if Path(use.value).exists()},
+        "inputs": input_digests(spec),
         "plugins": {file.name: digest(file) for file in plugin_files},
     }
     return dict(json.loads(json.dumps(fingerprint)))  # as it will read back

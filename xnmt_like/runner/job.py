@@ -18,14 +18,16 @@ from xnmt_like.files.atomic import write_file, writing_folder
 from xnmt_like.files.errors import StorageError
 from xnmt_like.models.store import load_model, load_weights, require_room_for_model
 from xnmt_like.runner.backends import engine_maker
-from xnmt_like.runner.building import Substitute, build_experiment, located
-from xnmt_like.runner.experiment import Experiment
+from xnmt_like.runner.building import build_experiment, located
+from xnmt_like.runner.experiment import Experiment, only_preprocesses
 from xnmt_like.runner.failures import explain_failure
 from xnmt_like.runner.folder import ExperimentFolder, Result
 from xnmt_like.runner.hardware import choose_device, using
 from xnmt_like.runner.logs import logging_to
 from xnmt_like.runner.planning import Action, Plan
 from xnmt_like.runner.plots import draw_curves
+from xnmt_like.runner.preprocessing import preprocess, require_unchanged
+from xnmt_like.runner.saving import saved_form
 from xnmt_like.training.context import Progress, TrainingContext, task_names
 from xnmt_like.training.distributed import Peers
 from xnmt_like.training.randomness import seed_everything
@@ -48,7 +50,6 @@ class Job:
     on_update: Callable[[Progress], None]
     model_copies: Sequence[Path] = ()
     log_copy: str | None = None
-    substitute: Substitute | None = None
     smoke: bool = False
 
     def run(self) -> Result:
@@ -58,7 +59,7 @@ class Job:
         log_files = [self.folder.path / "log.txt", *map(Path, filter(None, [self.log_copy]))]
         try:
             notice = self._prepare_folder() if self.peers.is_writer else ""
-            with logging_to(log_files if self.peers.is_writer else []):
+            with logging_to(log_files if self.peers.is_writer else [], self.spec.options.get("exp_global.log_level")):
                 if notice:
                     logger.info(notice)
                 return self._run_logged(earlier)
@@ -81,12 +82,18 @@ class Job:
     def _run_logged(self, earlier: Result | None) -> Result:
         try:
             self.peers.gather("the folder is ready")
-            experiment = build_experiment(self.spec, self.substitute)
+            preprocessed = preprocess(self.spec)
+            if only_preprocesses(self.spec.options):
+                result = self._result("finished")
+                return self.folder.write_result(result) if self.peers.is_writer else result
+            experiment = build_experiment(self.spec)
             with located(self.spec):
                 device = choose_device(experiment.exp_global.device)
             with using(device, experiment.exp_global.threads):
                 result = self._train_and_score(experiment, self._context(experiment, device), earlier)
+            require_unchanged(preprocessed)
             if self.peers.is_writer:
+                self.folder.save_experiment(saved_form(self.spec, done=True))
                 copy_model(self.folder, self.model_copies)
                 draw_curves(self.folder)
                 result = self.folder.write_result(result)
@@ -110,7 +117,7 @@ class Job:
 
     def _save_model(self, experiment: Experiment, kept: int = 1) -> None:
         if self.peers.is_writer:
-            self.folder.save_model(experiment.model, kept)
+            self.folder.save_model(experiment.model, kept, saved_form(self.spec, done=False))
 
     def _train_and_score(self, experiment: Experiment, context: TrainingContext, earlier: Result | None) -> Result:
         self._record_what_is_written(experiment)
@@ -137,13 +144,13 @@ class Job:
         if not self.peers.is_writer:
             return
         record, regimen = self.folder.read_record() or {}, experiment.train
-        tasks = task_names("test", len(experiment.evaluate)) + task_names(
-            "dev", len(regimen.dev_tasks) if regimen else 0
-        )
+        groups = {"test": experiment.evaluate, **(regimen.all_dev_groups() if regimen else {})}
+        tasks = [name for stage, group in groups.items() for name in task_names(stage, len(group))]
         files = {
             *record.get("files", ()),
             *(f"{name}.hyp" for name in tasks),
             *(regimen.files_written if regimen else ()),
+            *(name for group in groups.values() for task in group for name in task.files_written),
         }
         files.update(f"model.{number}" for number in range(1, experiment.exp_global.save_num_checkpoints))
         depends_on_length = regimen is not None and regimen.depends_on_length
@@ -172,11 +179,15 @@ class Job:
         }
 
     def _result(self, status: str) -> Result:
+        drawn = self.spec.options.get("random_search_report")
+        group = self.spec.sweep and self.spec.sweep.group
         return {
             "name": self.spec.name,
             "status": status,
             "scores": [],
             "seed": self.spec.options.get("exp_global.seed"),
+            **({"random_search_report": drawn} if drawn else {}),
+            **({"seed_group": group} if group else {}),
             "versions": {
                 "xnmt_like": __version__,
                 "torch": str(torch.__version__),

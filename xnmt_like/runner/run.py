@@ -10,11 +10,12 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from xnmt_like.config import ExperimentSpec
+from xnmt_like.config import Conventions, ExperimentSpec
 from xnmt_like.data import corpora
 from xnmt_like.files.atomic import explain_write_errors
+from xnmt_like.files.digest import digest
 from xnmt_like.files.errors import XnmtLikeError
-from xnmt_like.runner.checks import Trial, absent_corpora, check_recipe, experiments_to_run
+from xnmt_like.runner.checks import Trial, absent_corpora, announce_done, check_recipe, experiments_to_run
 from xnmt_like.runner.folder import ExperimentFolder, Result
 from xnmt_like.runner.job import Job, copy_model
 from xnmt_like.runner.planning import Action, Plan
@@ -40,14 +41,18 @@ def check(
     *,
     out: str | os.PathLike[str] | None = None,
     settings: Sequence[str] = (),
+    conventions: Conventions | None = None,
 ) -> list[str]:
     """Raises a `RecipeError` with every mistake in the recipe and its input files. Returns the names checked."""
-    workspace = Workspace(recipe, names, out=out, settings=settings)
+    workspace = Workspace(recipe, names, out=out, settings=settings, conventions=conventions)
     check_recipe(workspace)
+    for spec in workspace.selected:
+        if spec.is_done:
+            announce_done(spec)
     if absent := {file for spec in workspace.selected for file in absent_corpora(spec)}:
         logger.info("Not checked, as the first run will download them: %s.", ", ".join(sorted(absent)))
-    Trial(workspace, workspace.selected).run(crashes_are_mistakes=True)
-    return [spec.name for spec in workspace.selected]
+    Trial(workspace, workspace.selected, dry=True).run(crashes_are_mistakes=True)
+    return [spec.name for spec in workspace.selected if not spec.is_done]
 
 
 def run(
@@ -59,19 +64,21 @@ def run(
     overwrite: bool = False,
     smoke: bool = False,
     watcher: Watcher = _unwatched,
+    conventions: Conventions | None = None,
 ) -> dict[str, Result]:
     """Runs the recipe's experiments, or those named, and returns what each one's result.json holds.
 
     `settings` are "PATH=VALUE", as for --set. A mistake raises a `RecipeError` before anything trains. An experiment
-    that fails has the status "failed", and one that another process is running has "running".
+    that fails has the status "failed", one that another process is running "running", and one loaded as done "skipped".
     """
-    workspace = Workspace(recipe, [names] if isinstance(names, str) else names, out=out, settings=settings)
+    names = [names] if isinstance(names, str) else names
+    workspace = Workspace(recipe, names, out=out, settings=settings, conventions=conventions)
     check_recipe(workspace)
     for spec in workspace.selected:
         for file in absent_corpora(spec):
             corpora.fetch(file)
     to_run = workspace.selected if smoke else experiments_to_run(workspace, overwrite)
-    Trial(workspace, to_run).run(crashes_are_mistakes=False)
+    Trial(workspace, to_run, dry=smoke).run(crashes_are_mistakes=False)
     with joined_peers() as peers, ExitStack() as stack:
         scratch = None
         if smoke:
@@ -129,6 +136,9 @@ class _Runner:
         return self._peers.size == 1 or self._status(spec) != "failed"
 
     def _run_if_free(self, spec: ExperimentSpec) -> Result:
+        if spec.is_done:
+            announce_done(spec)
+            return {"name": spec.name, "status": "skipped", "scores": []}
         for producer in self._workspace.producers(spec):
             if self._status(producer) not in ("finished", None):
                 raise XnmtLikeError(f"It needs {producer.name!r}, which did not finish.")
@@ -160,7 +170,9 @@ class _Runner:
             return self._run_job(spec, Plan(Action(action), reason))
         logger.info(reason)
         if self._peers.is_writer:
-            copy_model(folder, [target for target in self._workspace.model_copies(spec) if not target.exists()])
+            # Another recipe may have put its own model there since.
+            copies = self._workspace.model_copies(spec)
+            copy_model(folder, [copy for copy in copies if not copy.exists() or digest(copy) != digest(folder.model)])
         return dict(self._peers.gather(folder.read_result() if self._peers.is_writer else None)[0])
 
     def _run_job(self, spec: ExperimentSpec, plan: Plan) -> Result:
@@ -168,7 +180,7 @@ class _Runner:
         place: Callable[[Path], Path] = Path if scratch is None else scratch.place
         with self._watcher(spec.name) as on_update:
             return Job(
-                spec=spec,
+                spec=scratch.moved(spec) if scratch else spec,
                 folder=ExperimentFolder(place(workspace.folder(spec).path)),
                 plan=plan,
                 fingerprint=workspace.fingerprint(spec),
@@ -177,7 +189,6 @@ class _Runner:
                 on_update=on_update,
                 model_copies=[place(target) for target in workspace.model_copies(spec)],
                 log_copy=None if scratch else spec.options.get("exp_global.log_file"),
-                substitute=scratch.substitute(spec) if scratch else None,
                 smoke=scratch is not None,
             ).run()
 
@@ -187,7 +198,7 @@ def _summarise(workspace: Workspace, results: dict[str, Result]) -> None:
     rows = []
     for name, spec in workspace.recipe.experiments.items():
         folder, result = workspace.folder(spec), results.get(name)
-        if result is None or result["status"] == "running":
+        if spec.is_whole and (result is None or result["status"] == "running"):
             with suppress(XnmtLikeError):
                 result = folder.read_result() if workspace.plan(spec).action is Action.SKIP else result
         if result is not None:

@@ -1,11 +1,13 @@
 """Keeping a smoke test away from real results."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from xnmt_like.config import ExperimentSpec
-from xnmt_like.runner.building import Substitute
+from xnmt_like.config import ExperimentSpec, FileOption
+from xnmt_like.data.preproc.stamps import stamp_of
+from xnmt_like.runner.preprocessing import is_preprocessed, preprocessing_outputs
 from xnmt_like.runner.workspace import Workspace
 
 
@@ -19,13 +21,25 @@ class Scratch:
         absolute = Path(os.path.abspath(path))
         return self._root / absolute.relative_to(absolute.anchor)
 
-    def substitute(self, spec: ExperimentSpec) -> Substitute:
+    def moved(self, spec: ExperimentSpec) -> ExperimentSpec:
         workspace = self._workspace
         produced = [use for use in spec.inputs() if workspace.producer(use.value, spec) in workspace.selected]
-        moved = {use.option: str(self.place(use.value)) for use in [*spec.outputs(), *produced]}
+        return self._move(spec, [*spec.outputs(), *produced, *self._preprocessed(spec, [])])
 
-        def build_with_moved_paths(path: str, component: Any, options: dict[str, Any]) -> Any:
-            own = {name: moved[f"{path}.{name}"] for name in options if f"{path}.{name}" in moved}
-            return component(**(options | own)) if own else None
+    def moved_preprocessing(self, spec: ExperimentSpec, earlier: Sequence[ExperimentSpec]) -> ExperimentSpec:
+        """Moves only what the preprocessing of this experiment, or of the earlier ones, writes."""
+        return self._move(spec, self._preprocessed(spec, earlier))
 
-        return build_with_moved_paths
+    def _preprocessed(self, spec: ExperimentSpec, earlier: Sequence[ExperimentSpec]) -> list[FileOption]:
+        uses = [*spec.outputs(), *spec.inputs()]
+        return [use for use in uses if any(is_preprocessed(use.value, each) for each in (spec, *earlier))]
+
+    def _move(self, spec: ExperimentSpec, uses: Sequence[FileOption]) -> ExperimentSpec:
+        # Preprocessing finds what a real run would. It writes by rename, which replaces a link and not its target.
+        for output in preprocessing_outputs(spec):
+            for real in (Path(output), stamp_of(output)):
+                if real.exists():
+                    self.place(real).parent.mkdir(parents=True, exist_ok=True)
+                    with suppress(FileExistsError):
+                        self.place(real).symlink_to(real.resolve())
+        return spec.with_paths({use.option: str(self.place(use.value)) for use in uses})

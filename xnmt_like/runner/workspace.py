@@ -1,18 +1,21 @@
 """A recipe together with its output folder: which experiments run, and which of them need which."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from xnmt_like.config import ExperimentSpec, load_recipe
+from xnmt_like.config import Conventions, ExperimentSpec, load_recipe
 from xnmt_like.data.corpora import data_folder
 from xnmt_like.files.errors import InputError, suggest
 from xnmt_like.runner.components import register_builtins
-from xnmt_like.runner.experiment import Experiment
+from xnmt_like.runner.experiment import Experiment, only_preprocesses
 from xnmt_like.runner.fingerprint import take_fingerprint
 from xnmt_like.runner.folder import ExperimentFolder
 from xnmt_like.runner.planning import Plan, make_plan
+from xnmt_like.runner.preprocessing import is_preprocessed
+from xnmt_like.runner.saving import RecipeModels
 
 
 class Workspace:
@@ -23,37 +26,49 @@ class Workspace:
         *,
         out: str | os.PathLike[str] | None = None,
         settings: Sequence[str] = (),
+        conventions: Conventions | None = None,
     ) -> None:
         register_builtins()
         self.file = Path(recipe)
         self.out = Path("runs", self.file.stem) if out is None else Path(out)
         placeholders = {"OUT": str(self.out), "DATA": str(data_folder())}
-        self.recipe = load_recipe(recipe, root=Experiment, settings=settings, placeholders=placeholders)
-        known = self.recipe.experiments
+        self._names = names
+        store = RecipeModels(self.out, self._last_writer, self.model_places, self._is_selected)
+        self.recipe = load_recipe(
+            recipe, root=Experiment, settings=settings, placeholders=placeholders, store=store, conventions=conventions
+        )
+        specs = self.recipe.experiments.values()
+        known = {name for spec in specs for name in _names_of(spec)}
         self.mistakes = list(self.recipe.mistakes) + [
             InputError(f"has no experiment {name!r}. {suggest(name, known)}", recipe)
             for name in names
             if name not in known
         ]
-        self.selected = [spec for name, spec in known.items() if not names or name in names]
+        self.selected = list(filter(self._is_selected, specs))
+
+    def _is_selected(self, spec: ExperimentSpec) -> bool:
+        return not self._names or any(name in self._names for name in _names_of(spec))
 
     def folder(self, spec: ExperimentSpec) -> ExperimentFolder:
         return ExperimentFolder(self.out / spec.name)
 
     def fingerprint(self, spec: ExperimentSpec) -> dict[str, Any]:
-        return take_fingerprint(spec, self.recipe.plugin_files)
+        return take_fingerprint(spec, self.recipe.plugin_files) | {"recipe_folder": os.path.abspath(self.file.parent)}
 
     def plan(self, spec: ExperimentSpec, overwrite: bool = False) -> Plan:
         return make_plan(spec, self.fingerprint(spec), self.folder(spec), overwrite)
 
     def producer(self, path: str, consumer: ExperimentSpec) -> ExperimentSpec | None:
         """The experiment before `consumer` that writes this file."""
+        if is_preprocessed(path, consumer):
+            return None
+        return self._last_writer(path, takewhile(lambda spec: spec is not consumer, self.recipe.experiments.values()))
+
+    def _last_writer(self, path: str, specs: Iterable[ExperimentSpec]) -> ExperimentSpec | None:
         found = None
-        for spec in self.recipe.experiments.values():
-            if spec is consumer:
-                break
+        for spec in specs:
             outputs = [self.folder(spec).path, self._xnmt_model_path(spec), *(use.value for use in spec.outputs())]
-            if any(is_within(path, output) for output in outputs):
+            if not spec.is_done and any(is_within(path, output) for output in outputs):
                 found = spec
         return found
 
@@ -63,14 +78,25 @@ class Workspace:
 
     def model_copies(self, spec: ExperimentSpec) -> list[Path]:
         """Where else the final model goes: `model_file`, or xnmt's default path if the recipe loads from there."""
+        if only_preprocesses(spec.options):
+            return []
         if (model_file := spec.options.get("exp_global.model_file")) is not None:
             return [Path(model_file)]
         default = self._xnmt_model_path(spec)
         inputs = (use.value for other in self.recipe.experiments.values() for use in other.inputs())
         return [default] if any(is_within(value, default) for value in inputs) else []
 
+    def model_places(self, spec: ExperimentSpec) -> list[Path]:
+        """The paths from which the experiment's model can be loaded."""
+        return [self.folder(spec).model, Path(spec.options.get("exp_global.model_file") or self._xnmt_model_path(spec))]
+
     def _xnmt_model_path(self, spec: ExperimentSpec) -> Path:
         return self.file.parent / "models" / f"{spec.name}.mod"
+
+
+def _names_of(spec: ExperimentSpec) -> list[str]:
+    """A sweep's name selects all its experiments."""
+    return [spec.name, spec.sweep.sweep] if spec.sweep else [spec.name]
 
 
 def is_within(path: str | Path, place: str | Path) -> bool:

@@ -1,0 +1,1 @@
+"""Preprocessing: tasks that write files before an experiment is built."""

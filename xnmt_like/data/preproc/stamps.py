@@ -1,0 +1,69 @@
+"""A hidden file beside each output says what it was made from, so that a stale output is never taken for current."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from xnmt_like.config import plugins_of
+from xnmt_like.config.registry import built_with
+from xnmt_like.data.preproc.tasks import PreprocTask, Work
+from xnmt_like.files.atomic import publish_file, write_json
+from xnmt_like.files.digest import digest
+from xnmt_like.files.formats import read_versioned_json
+
+_FORMAT = 1
+
+
+class State(Enum):
+    ABSENT = auto()
+    CURRENT = auto()
+    STALE = auto()
+    FOREIGN = auto()  # preprocessing did not write it, or it was edited since
+
+
+def stamp_of(output: str | Path) -> Path:
+    return Path(output).with_name(f".{Path(output).name}.preproc.json")
+
+
+def signature_of(task: PreprocTask, work: Work) -> str:
+    """The same wherever the files lie."""
+    plugins = [digest(plugin) for plugin in plugins_of(task) if isinstance(plugin, Path)]
+    facts = [type(task).__name__, _as_data(work.settings), [digest(file) for file in work.inputs], plugins]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _as_data(value: Any) -> Any:
+    if (origin := built_with(value)) is not None:
+        return [origin[0].tag, _as_data(origin[1])]
+    if isinstance(value, Mapping):
+        return sorted([str(key), _as_data(item)] for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return [_as_data(item) for item in value]
+    # A user's step may read a file of its own, such as a list of stop words.
+    return digest(value) if isinstance(value, str | Path) and os.path.isfile(value) else repr(value)
+
+
+def state_of(output: str | Path, signature: str | None = None) -> State:
+    if not os.path.exists(output):
+        return State.ABSENT
+    content = digest(output)
+    stamp = read_versioned_json(stamp_of(output), _FORMAT) if stamp_of(output).exists() else {}
+    if content == stamp.get("content"):
+        return State.CURRENT if signature == stamp.get("signature") else State.STALE
+    return State.STALE if content == stamp.get("replaces") else State.FOREIGN
+
+
+def publish(partial: Path, output: str, signature: str) -> None:
+    """The stamp goes first and knows the old content too, so a kill leaves a stale file, never a foreign one."""
+    stamp = {"format": _FORMAT, "signature": signature, "content": digest(partial)}
+    if os.path.exists(output):
+        write_json(stamp_of(output), stamp | {"replaces": digest(output)})
+        publish_file(partial, output)
+        write_json(stamp_of(output), stamp)
+    else:
+        write_json(stamp_of(output), stamp)
+        publish_file(partial, output)
