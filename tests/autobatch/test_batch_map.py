@@ -258,6 +258,28 @@ def test_values_kept_elsewhere_are_computed(linear):
     assert type(linear.last) is type(results[0].value) is torch.Tensor
 
 
+def test_an_index_tensor_is_a_tensor_for_every_purpose():
+    embed, kept = nn.Embedding(9, 3), {}
+
+    def function(word):
+        index, cached = torch.tensor(word), kept.setdefault(word, torch.tensor([word]))
+        before = embed(index).detach()
+        index += 1
+        return before, embed(index), embed(cached), index, [*range(9)][index], torch.stack([index, cached[0]])
+
+    for words in ([1, 2, 3], [3, 4, 1]):
+        batch_map(function, words)
+        assert_like_loop(function, words, embed.parameters())
+
+
+def test_a_method_looked_up_before_its_value_is_computed(linear):
+    def function(x):
+        y = linear(x)
+        return y.add(y.sum().item())
+
+    check(function, linear)
+
+
 def test_results_can_be_changed_in_place(linear):
     first, second = batch_map(linear, VECTORS[:2])
     first += second

@@ -175,6 +175,11 @@ def test_batched_forms_pass_ragged_values_on_as_they_are():
     assert second.seen[-1][0].lengths == (2, 5, 1, 3)
 
 
+def test_a_form_takes_a_weight_in_some_calls_and_a_value_in_others():
+    module = Summed()
+    assert_like_loop(lambda x: module(x, module.linear.bias if len(x) < 3 else x[0]), SEQUENCES, module.parameters())
+
+
 def test_a_subclass_with_its_own_forward_does_not_inherit_the_form():
     class Doubled(Summed):
         def forward(self, inputs):

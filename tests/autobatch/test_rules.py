@@ -22,6 +22,7 @@ def make_layers():
             "bilinear": nn.Bilinear(D, D, 2),
             "embed": nn.Embedding(20, D),
             "sparse": nn.Embedding(20, D, sparse=True),
+            "bag": nn.EmbeddingBag(20, D),
             "norm": nn.LayerNorm(D),
             "lstm_cell": nn.LSTMCell(D, D),
             "gru_cell": nn.GRUCell(D, D),
@@ -75,12 +76,14 @@ torch.stack([row * 2 for row in x]).sum(0), torch.stack(list(s)).sum()
 x.chunk(2, -1), v.chunk(2), x.split([1, 3], dim=1), x.unbind(1), x.topk(2), F.glu(x)
 x[0], x[-1], x[n // 2], x[pick], x[ids], x[1, 2], s[pick], x[ids, ids % D], x[[0, 1]], x[None][:, -1]
 x[1:], x[:-1], x[n // 2 :], x[:, 1], x[:, 1:3], x[..., ::2], s[1:], v[:2], x.flip(0)
+sum(row.sum() * v for row in w), v @ w.chunk(2, 1)[0] + v @ w.chunk(2, 1)[1], x[torch.arange(n) < 2]
 w[pick % D], w[n % D, 1], w[ids % D], (x @ x.t())[pick], x.index_select(0, ids)
 torch.zeros(n, D).index_add(0, ids, x), x.index_add(0, ids, x, alpha=2)
 torch.zeros(n, D).index_add_(0, ids, x), torch.zeros_like(x).scatter_add_(0, ids[:, None].expand(n, D), x)
 x.scatter_reduce(0, ids[:, None].expand(n, D), x * 2, 'amax'), x.gather(1, ids[:, None] % D), s.gather(0, ids)
-F.pad(x, (0, 0, 1, 2)), (x @ x.t()).tril()
+torch.broadcast_tensors(x, v), F.pad(x, (0, 0, 1, 2)), (x @ x.t()).tril()
 m.embed(ids), m.embed(pick), m.sparse(ids), m.sparse(pick)
+m.bag(ids[None]), m.bag(ids, torch.tensor([0, n // 2]))
 m.lstm_cell(v, (v, v)), m.lstm_cell(x), m.gru_cell(v), m.gru_cell(x, x), m.rnn_cell(v[None], v[None])
 m.lstm(x), m.lstm(x[:, None]), m.gru(x[None], v.view(1, 1, D))
 m.conv(x.t()[None]).relu().max(2).values, F.max_pool1d(m.conv(x.t()), n), F.adaptive_avg_pool1d(x.t(), 1)

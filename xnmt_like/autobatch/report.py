@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 # With fewer calls to a group than this, recording costs more than batching saves.
-_USEFUL_GROUP_SIZE = 2.0
+_USEFUL_GROUP_SIZE = 3.0
 _SHOWN_IN_LOG = 5
 _SHOWN_IN_RESULT = 20
 

@@ -15,14 +15,15 @@ _ATOMS = frozenset((int, float, bool, str, type(None)))
 def settle_results(recorder: Recorder, results: list[Any]) -> list[Any]:
     """Values kept anywhere else, as in an attribute or a list of the caller's, are computed too."""
     returned = list(_lazies_in(recorder, results))
-    recorder.aliases.settle(returned)
+    recorder.aliases.settle(returned, recorder.held_values())
     # These run apart from the results, so that a NaN among them cannot reach the results' gradients.
     recorder.aliases.drop_unheld_promoted()
-    recorder.aliases.settle(recorder.held_values())
+    recorder.aliases.settle_all()
     for module in recorder.modules.changed.values():
-        for name, value in vars(module).items():
-            if type(value) in (Settled, tuple):
-                vars(module)[name] = _with_tensors(value, set())
+        for attributes in (vars(module), module._buffers):
+            for name, value in attributes.items():
+                if type(value) in (Settled, tuple):
+                    attributes[name] = _with_tensors(value, set())
     return _with_tensors(results, set())
 
 

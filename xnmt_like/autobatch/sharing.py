@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_MOST_OBJECTS = 5000
+_MOST_OBJECTS = 1000
 _MOST_ITEMS = 64  # of a longer container, only the length and this many items are watched
 _ATOMS = frozenset((int, float, bool, str, bytes, type(None), ModuleType, type))
 _ABSENT = object()

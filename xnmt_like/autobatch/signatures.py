@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ from xnmt_like.autobatch.thread_state import State
 class Kind:
     """The static properties of a value. Kinds are interned, so that they hash and compare by identity."""
 
-    __slots__ = ("device", "dtype", "is_number", "requires_grad", "shape", "shared")
+    __slots__ = ("device", "dtype", "is_number", "is_vector", "numel", "requires_grad", "shape", "shared")
 
     def __init__(
         self,
@@ -31,10 +32,8 @@ class Kind:
         self.requires_grad = requires_grad
         self.shared = shared  # names a parameter, or a function of parameters: the same value in all calls of a group
         self.is_number = is_number  # a Python number passed as data, so that calls which differ in it are still alike
-
-    @property
-    def numel(self) -> int:
-        return math.prod(self.shape)
+        self.numel = math.prod(shape)
+        self.is_vector = self.numel == (shape[-1] if shape and dtype.is_floating_point else 1)  # or a single index
 
 
 INT = Kind(torch.Size(), torch.int64, torch.device("cpu"), is_number=True)
@@ -105,7 +104,7 @@ class Signature:
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
-    @property
+    @cached_property
     def plain_arguments(self) -> str:
         """A hashable form of the arguments that tells 1, 1.0 and True apart."""
         return repr((self.args, self.kwargs))

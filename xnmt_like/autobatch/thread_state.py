@@ -1,8 +1,8 @@
 """The settings that torch keeps per thread, and that all greenlets of a thread therefore share."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 
@@ -60,14 +60,19 @@ class Baseline:
         self._inference = torch.is_inference_mode_enabled()
         self._function_modes = torch._C._len_torch_function_stack()
 
-    @contextmanager
-    def restored(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            while torch._C._len_torch_function_stack() > self._function_modes:
-                undo.callback(torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack())
-            undo.enter_context(torch._C._EnableTorchFunction())  # type: ignore[attr-defined]
-            if torch.is_inference_mode_enabled() != self._inference:
-                undo.enter_context(torch.inference_mode(self._inference))
-            if current_state() != self._state:
-                undo.enter_context(using_state(self._state))
-            yield
+    def run(self, function: Callable[[], Any]) -> Any:
+        """Calls the function under these settings, and then goes back to the present ones."""
+        if torch.is_inference_mode_enabled() != self._inference:
+            with torch.inference_mode(self._inference):
+                return self.run(function)
+        if current_state() != self._state:
+            with using_state(self._state):
+                return self.run(function)
+        extra_modes = torch._C._len_torch_function_stack() - self._function_modes
+        modes = [torch._C._pop_torch_function_stack() for _ in range(extra_modes)]
+        try:
+            with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+                return function()
+        finally:
+            for mode in reversed(modes):
+                torch._C._push_on_torch_function_stack(mode)

@@ -1,8 +1,8 @@
 """Runs each example in a greenlet, so that one which asks for a value can wait until the others have asked too.
 
-Taking turns like that is wrong for code that keeps state outside the example. So the first example that has to wait is
-a *scout*: it runs to its end alone. If it only set attributes of modules, each example gets its own. If it changed
-anything else, the rest run one after another as well.
+Taking turns like that is wrong for code that keeps state outside the example. So the first example that has to wait, and
+the one after it, are *scouts*: they run to their ends alone. If they only set attributes of modules, each example gets
+its own. If they changed anything else, the rest run one after another as well.
 """
 
 import contextvars
@@ -53,19 +53,20 @@ class Driver:
         self._report = report
         self._executor = Executor(self.recorder.tape, report)
         self._baseline = Baseline()
-        self._snapshot: Snapshot | None = None  # from before the scout started; None once it has ended
+        self._has_scouted = False
+        self._snapshot: Snapshot | None = None  # taken when the first scout asks for a value
         self._examples: list[Example] = []
         self._private: dict[Attribute, Any] = {}  # attributes that each example has for itself, as the scout left them
 
     def run(self, examples: Sequence[Any]) -> list[Any]:
         """The results, which still hold lazy values."""
-        self._snapshot = Snapshot(self.function)
         self._examples = [Example(self, example) for example in examples]
         try:
             for example in self._examples:
+                snapshot = self._snapshot  # if there is one already, this example is the second scout
                 self._resume(example, None)
-                if self.recorder.is_off and self._snapshot is not None:
-                    self._learn_from_scout(self._snapshot)
+                if snapshot is not None:
+                    self._learn_from_scouts(snapshot)
             waiting = self._examples
             while waiting := [example for example in waiting if not example.dead]:
                 self._answer(waiting)
@@ -86,11 +87,10 @@ class Driver:
         example = getcurrent()
         if not ids or getattr(example, "recorder", None) is not self.recorder:
             return self._executor.values_of(ids, kinds)
-        with self._baseline.restored():
-            if self._snapshot is not None or self.recorder.is_off:
-                return self._answer_scout(example, ids, kinds)
-            example.request = (ids, kinds)
-            return example.parent.switch()
+        if not self._has_scouted or self.recorder.is_off:
+            return self._baseline.run(lambda: self._answer_scout(example, ids, kinds))
+        example.request = (ids, kinds)
+        return self._baseline.run(example.parent.switch)
 
     def count_alone(self, name: str, frame: FrameType, reason: str) -> None:
         if not self.recorder.is_off:
@@ -109,8 +109,7 @@ class Driver:
         position = self._examples.index(example)
         if not all(earlier.dead for earlier in self._examples[:position]):
             example.request = None
-            with self._baseline.restored():
-                example.parent.switch()
+            self._baseline.run(example.parent.switch)
         self._share_attributes(position, [(module, name)])
         return True
 
@@ -120,12 +119,14 @@ class Driver:
         try:
             recorder.is_off = True
             tensors = self._executor.values_of(ids, kinds)
-            recorder.aliases.settle(recorder.held_values())
+            if not self._has_scouted:
+                recorder.aliases.settle_all()
+                self._has_scouted, self._snapshot = True, Snapshot(self.function)
             return tensors
         finally:
             scout.recorder = recorder
 
-    def _learn_from_scout(self, snapshot: Snapshot) -> None:
+    def _learn_from_scouts(self, snapshot: Snapshot) -> None:
         self._snapshot = None
         attributes, other_change = ([], "a weight") if self.recorder.changed_weights else snapshot.changes()
         if other_change is None:
@@ -153,6 +154,9 @@ class Driver:
             self._resume(example, [next(tensors) for _ in request[0]])
 
     def _resume(self, example: Example, answer: list[Tensor] | None) -> None:
+        if not self._private:
+            example.switch(answer)
+            return
         for (module, name), value in example.attributes.items():
             vars(module)[name] = value
         try:

@@ -1,8 +1,9 @@
 """Finds the signature of a call, learning new ones by trying the function on made-up operands."""
 
 import threading
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import FrameType
 from typing import Any
 
@@ -28,6 +29,7 @@ class Catalog:
         self.form_outputs: dict[Hashable, Any] = {}
         self.default_dtype = torch.get_default_dtype()
         self._kinds: dict[Hashable, Kind] = {}
+        self._siblings: dict[tuple[Any, ...], Signature] = {}
         self._vectorizes: dict[Hashable, bool] = {}
 
     @staticmethod
@@ -52,9 +54,18 @@ class Catalog:
 
     def learn(self, key: tuple[Any, ...], frame: FrameType, known: Sequence[Any]) -> Signature:
         """`known` has the operands that exist already, and None for the others."""
-        signature = parse_key(key, frame)
+        pattern = tuple([Kind if type(token) is Kind else token for token in key])
+        sibling = self._siblings.get(pattern)  # the same call on other shapes, which saves some of the work
+        if sibling is None:
+            signature = parse_key(key, frame)
+        else:
+            kinds = [token for token in key if type(token) is Kind]
+            signature = Signature(key[0], sibling.args, sibling.kwargs, kinds, sibling.state, sibling.site)
+            signature.plain_arguments = sibling.plain_arguments
         parameters = [value if kind.shared else None for kind, value in zip(signature.operands, known, strict=True)]
-        with torch._C.DisableTorchFunction(), randomness_kept(signature.operands) as drew_numbers:
+        may_draw = sibling is None or sibling.is_random
+        watch = randomness_kept(signature.operands) if may_draw else nullcontext(lambda: False)
+        with torch._C.DisableTorchFunction(), watch as drew_numbers:
             operands = self._try(signature, parameters, drew_numbers)
             if operands is not None:
                 self._choose_runner(signature, operands)
@@ -62,6 +73,8 @@ class Catalog:
             signature.only_output = None
         elif signature.only_output is not None:
             self.quick[key] = signature
+        if signature.runner is not None and all(kind.numel for kind in signature.outputs):
+            self._siblings[pattern] = signature
         self.signatures[key] = signature
         return signature
 
@@ -88,13 +101,19 @@ class Catalog:
         if not outputs or any(type(output) is not Tensor or output.layout != torch.strided for output in outputs):
             signature.reason = "gives no plain tensor"
             return False
-        for index, operand in enumerate(operands):
-            if isinstance(operand, Tensor) and torch._C._is_alias_of(operand, outputs[0]):
-                signature.view_of = index
-                signature.is_identity = result is operand and signature.name != "contiguous"
-                break
+        tensors = [(index, operand) for index, operand in enumerate(operands) if isinstance(operand, Tensor)]
+        bases = {index for output in outputs for index, operand in tensors if torch._C._is_alias_of(operand, output)}
+        if len(bases) > 1:
+            signature.reason = "takes views of several tensors"
+            return False
+        if bases:
+            signature.view_of = bases.pop()
+            signature.is_identity = result is operands[signature.view_of] and signature.name != "contiguous"
         same_for_all = all(kind.shared for kind in signature.operands) and not signature.is_random
-        kinds = [self.kind_of(out, signature if same_for_all and out.is_floating_point() else None) for out in outputs]
+        kinds = [
+            self.kind_of(output, (signature, index) if same_for_all and output.is_floating_point() else None)
+            for index, output in enumerate(outputs)
+        ]
         signature.set_outputs(kinds, structure)
         return True
 
@@ -188,11 +207,12 @@ def _vectorizes(signature: Signature, operands: list[Any]) -> bool:
     all_shared = all(kind.shared for kind in signature.operands)
     batched = [all_shared or not kind.shared for kind in signature.operands]
     pairs = [operand.expand(2, *operand.shape) if b else operand for operand, b in zip(operands, batched, strict=True)]
-    # The fallback is a loop, which gains nothing and would accept shapes that depend on values.
+    # The fallback is a loop. It gains nothing, and with integer operands would accept shapes that depend on values.
     had_fallback = torch._C._functorch._is_vmap_fallback_enabled()  # type: ignore[attr-defined]
-    torch._C._functorch._set_vmap_fallback_enabled(False)  # type: ignore[attr-defined]
+    torch._C._functorch._set_vmap_fallback_enabled(all_shared)  # type: ignore[attr-defined]
     try:
-        outputs = vectorized(signature.call, pairs, batched, 2)
+        with warnings.catch_warnings(action="ignore"):
+            outputs = vectorized(signature.call, pairs, batched, 2)
     except Exception:
         return False
     finally:

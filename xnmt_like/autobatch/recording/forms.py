@@ -48,7 +48,7 @@ class FormRunner:
             length = () if like is None else signature.operands[ragged[like].index].shape[:1]
             kinds.append(catalog.kind(torch.Size((*length, *shape)), *fields, None))
         signature.set_outputs(kinds, structure)
-        signature.runner, signature.group_key = self, (self, alike)
+        signature.runner, signature.group_key = self, (self, alike, tuple(kind.shared for kind in signature.operands))
 
     def run(self, group: Group) -> list[Batch]:
         ragged = group.signature.ragged

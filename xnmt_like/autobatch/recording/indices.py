@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xnmt_like.autobatch.recording.lazy import Lazy
+from xnmt_like.autobatch.recording.lazy import Lazy, Settled
 from xnmt_like.autobatch.recording.recorder import Recorder
 
 
@@ -20,6 +20,9 @@ def shape_of(tensor: Any) -> torch.Size:
 
 def as_operands(recorder: Recorder, shape: torch.Size, index: Any) -> Any:
     """The index with its integers as operands, if it only picks along the leading dimensions. Else the index as it is."""
+    if type(index) is int and shape and -shape[0] <= index < shape[0]:
+        return (recorder.number(index % shape[0]),)
+    index = _without_mask(recorder, shape, index)
     entries = [_without_list(entry) for entry in index] if type(index) is tuple else [_without_list(index)]
     if not entries or any(type(entry) is list for entry in entries):
         return index
@@ -52,17 +55,25 @@ def rows_one_by_one(recorder: Recorder, tensor: Any, frame: FrameType) -> tuple[
 
 
 def _without_list(entry: Any) -> Any:
+    """A list of indices as a tensor, which is data."""
     cls = type(entry)
     if cls is int:
         return entry
     if issubclass(cls, np.integer):
         return int(entry)
-    if (cls is list and entry and all(type(item) is int for item in entry)) or (
-        cls is np.ndarray and entry.dtype == int
-    ):
+    is_list = cls in (list, range) and len(entry) > 0 and all(type(item) is int for item in entry)
+    if is_list or (cls is np.ndarray and entry.dtype == int):
         with torch._C.DisableTorchFunction():
             return torch.tensor(entry)
     return entry
+
+
+def _without_mask(recorder: Recorder, shape: torch.Size, index: Any) -> Any:
+    """A real mask of rows as the rows that it picks, for then the result's shape does not depend on values."""
+    if type(index) is not Tensor or id(index) in recorder.promoted:
+        return index
+    with torch._C.DisableTorchFunction():
+        return index.nonzero()[:, 0] if index.dtype is torch.bool and shape and index.shape == shape[:1] else index
 
 
 def _is_all(entry: Any) -> bool:
@@ -72,5 +83,7 @@ def _is_all(entry: Any) -> bool:
 def _picks(entry: Any, size: int) -> bool:
     if type(entry) is int or (size == 1 and _is_all(entry)):
         return True
+    if type(entry) in (Lazy, Settled) and entry.kind is not None:
+        return entry.kind.dtype is torch.int64
     with torch._C.DisableTorchFunction():
         return isinstance(entry, Tensor) and entry.dtype is torch.int64

@@ -19,64 +19,82 @@ from torch.overrides import TorchFunctionMode
 
 from xnmt_like.autobatch.recording.eager import run_alone
 from xnmt_like.autobatch.recording.lazy import Lazy, Settled, unwrap
-from xnmt_like.autobatch.recording.mutation import change
 from xnmt_like.autobatch.recording.recorder import Recorder
+from xnmt_like.autobatch.recording.routes import CHANGES, record
 from xnmt_like.autobatch.thread_state import any_autocast, current_state
 
 _isinstance = builtins.isinstance
+_tensor = torch.tensor
 _frame = sys._getframe
 _mode_enabled = torch._C._is_torch_function_mode_enabled
 _ANY_TENSOR = torch.empty(0)
 _ABSENT = object()
+_other_modes = torch._C._len_torch_function_stack  # such as a default device; ours is off the stack while it runs
+_LIMIT = 2**63
+_DEFAULTS = {"dtype": (None, torch.int64), "device": (None, torch.device("cpu"), "cpu")}
+_NUMBERS = frozenset((int, float))
+_WEIGHTS, _SETTLED = 1, 2
 
 
 class RecordingMode(TorchFunctionMode):
     """Sends torch's functions to the recorder of the example that is running."""
 
     def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        recorder: Recorder | None = getattr(getcurrent(), "recorder", None)
-        if recorder is None:
-            return function(*args, **(kwargs or {}))
-        if Lazy not in types:
-            return _call_on_real(recorder, function, types, args, kwargs)
-        frame = _frame(1)
-        if len(args) == 1 and not kwargs and type(operand := args[0]) is Lazy:  # `Recorder.record`, unrolled
+        if len(args) == 1 and type(operand := args[0]) is Lazy and not kwargs:  # `record`, unrolled
+            recorder, frame = operand.recorder, _frame(1)
             state = current_state() if any_autocast() else is_grad_enabled()
             signature = recorder.quick((function, frame.f_lasti, id(frame.f_code), state, operand.kind))
-            if signature is not None and signature.only_output is not None:
-                values = recorder.values
-                result = Lazy()
-                result.recorder, result.id, result.kind = recorder, len(values), signature.only_output
-                values.append(result)
-                recorder.calls.append(signature)
-                recorder.operands.append(operand.id)
-                return result
-        return recorder.call(function, args, kwargs, frame)
+            if signature is None:
+                return recorder.call(function, args, None, frame)
+            values = recorder.values
+            result = Lazy()
+            result.recorder, result.id, result.kind = recorder, len(values), signature.only_output
+            values.append(result)
+            recorder.calls.append(signature)
+            recorder.operands.append(operand.id)
+            return result
+        recorder = getattr(getcurrent(), "recorder", None)
+        if recorder is None:
+            return function(*unwrap(args), **unwrap(kwargs or {}))
+        if function is _tensor and len(args) == 1 and not recorder.is_off and not _other_modes():
+            data = args[0]
+            number = data[0] if type(data) is list and len(data) == 1 else data
+            if type(number) is int and -_LIMIT < number < _LIMIT and (not kwargs or _are_defaults(kwargs)):
+                return recorder.index_tensor(number if number is data else [number])
+        if Lazy in types:
+            return recorder.call(function, args, kwargs, _frame(1))
+        return _call_on_real(recorder, function, args, kwargs)
 
 
-def _call_on_real(recorder: Recorder, function: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def _are_defaults(options: dict[str, Any]) -> bool:
+    return all(value in _DEFAULTS.get(name, ()) for name, value in options.items())
+
+
+def _call_on_real(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
     """Work on data runs at once. Work on weights, or on what came from them, is worth recording."""
-    if Settled in types:
+    found = _survey(recorder, args) | _survey(recorder, kwargs.values()) if kwargs else _survey(recorder, args)
+    if found & _SETTLED and not (found & _WEIGHTS and recorder.route(function) is record):
         args, kwargs = unwrap((args, kwargs))
-    if _involves_weights(recorder, args) or (kwargs and _involves_weights(recorder, kwargs.values())):
+    # A change in place may be to the `data` of a weight.
+    if found & _WEIGHTS or (args and type(args[0]) in (Tensor, nn.Parameter) and recorder.route(function) in CHANGES):
         return recorder.call(function, args, kwargs, _frame(2))
-    if args and type(args[0]) is Tensor and recorder.route(function) is change:
-        return recorder.call(function, args, kwargs, _frame(2))  # it may be the `data` of a weight
     return function(*args, **kwargs) if kwargs else function(*args)
 
 
-def _involves_weights(recorder: Recorder, values: Any) -> bool:
+def _survey(recorder: Recorder, values: Any) -> int:
+    found = 0
     for value in values:
         cls = type(value)
         if cls is Tensor:
             if id(value) in recorder.promoted or (value.requires_grad and not recorder.is_off):
-                return True
-        elif cls is nn.Parameter:
-            if not recorder.is_off:
-                return True
-        elif cls is Lazy or ((cls is list or cls is tuple) and _involves_weights(recorder, value)):
-            return True
-    return False
+                found |= _WEIGHTS
+        elif cls is Lazy or (cls is nn.Parameter and not recorder.is_off):
+            found |= _WEIGHTS
+        elif cls is Settled:
+            found |= _SETTLED if value.kind is not None else _SETTLED | _survey(recorder, (value.tensor,))
+        elif (cls is list or cls is tuple) and not _NUMBERS.issuperset(map(type, value)):
+            found |= _survey(recorder, value)
+    return found
 
 
 def _patched_isinstance(value: Any, classes: Any, /) -> bool:
@@ -106,6 +124,9 @@ def _module_setattr(original: Callable[..., None]) -> Callable[..., None]:
 
 def _module_getattr(original: Callable[..., Any]) -> Callable[..., Any]:
     def __getattr__(module: nn.Module, name: str) -> Any:
+        parts = module.__dict__.get("_modules")
+        if parts and name in parts:
+            return parts[name]
         try:
             return original(module, name)
         except AttributeError:
@@ -115,6 +136,21 @@ def _module_getattr(original: Callable[..., Any]) -> Callable[..., Any]:
         return getattr(module, name)
 
     return __getattr__
+
+
+def _functional_dispatch(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Functions written in Python, such as `cross_entropy`, take longer to reach a mode than to be recorded."""
+
+    def handle_torch_function(function: Any, relevant: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is Lazy:
+            return args[0].recorder.call(function, args, kwargs, _frame(2))
+        if len(args) > 1 and type(args[1]) is nn.Parameter and _mode_enabled():  # as in `embedding`
+            recorder = getattr(getcurrent(), "recorder", None)
+            if recorder is not None and not recorder.is_off:
+                return recorder.call(function, args, kwargs, _frame(2))
+        return original(function, relevant, *args, **kwargs)
+
+    return handle_torch_function
 
 
 def _apply_function(cls: Any, *args: Any, **kwargs: Any) -> Any:
@@ -164,6 +200,7 @@ class _Patches:
             (nn.Module, "__call__", _module_call),
             (nn.Module, "__setattr__", _module_setattr),
             (nn.Module, "__getattr__", _module_getattr),
+            (nn.functional, "handle_torch_function", _functional_dispatch),
             # Below `Function.apply`, so that an alias such as `gelu = Gelu.apply` is caught too.
             (_SingleLevelFunction, "apply", lambda _: classmethod(_apply_function)),
             (torch._functorch.utils, "unwrap_if_dead", _unwrap_if_dead),

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
-from xnmt_like.autobatch.signatures import Kind, map_leaves
+from xnmt_like.autobatch.signatures import map_leaves
 from xnmt_like.autobatch.thread_state import any_autocast, current_state
 
 _MATCH_CLASS = dis.opmap["MATCH_CLASS"]
@@ -21,11 +21,12 @@ _frame = sys._getframe
 
 
 class StandIn:
-    __slots__ = ("id", "kind", "recorder", "tensor")
+    __slots__ = ("id", "kind", "number", "recorder", "tensor")
     __array_priority__ = Tensor.__array_priority__
 
     id: int
-    kind: Kind
+    kind: Any  # a Kind; None once `tensor` holds the value
+    number: int | list[int]
     recorder: Any
     tensor: Tensor
 
@@ -52,7 +53,7 @@ class Lazy(StandIn):
 
     def settle(self, tensor: Tensor) -> None:
         """From now on, stand for this tensor."""
-        self.tensor, self.recorder = tensor, None
+        self.tensor, self.recorder, self.kind = tensor, _FORWARDER, None
         _set_class(self, Settled)
 
     shape = property(lambda self: self.kind.shape)
@@ -84,7 +85,7 @@ class Lazy(StandIn):
 
     def __len__(self) -> int:
         if not self.kind.shape:
-            raise TypeError("len() of a 0-d tensor")
+            raise TypeError("len() of a 0-d tensor. Under batch_map, write torch.tensor([x]), not torch.Tensor([x]).")
         return self.kind.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -92,7 +93,11 @@ class Lazy(StandIn):
 
 
 class Settled(StandIn):
-    """A lazy value whose tensor exists. It hands everything on to that tensor."""
+    """Stands for a real tensor, and hands everything on to it.
+
+    It is a lazy value that has been computed, or the result of `torch.tensor(3)`. Making that tensor takes longer than
+    recording its use, so it is made only if it is needed as more than an operand. Until then `kind` and `id` describe it.
+    """
 
     __slots__ = ()
 
@@ -101,10 +106,24 @@ class Settled(StandIn):
         return function(*unwrap(args), **unwrap(kwargs or {}))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.tensor, name)
+        if name != "tensor":
+            return getattr(self.tensor, name)
+        with torch._C.DisableTorchFunction():
+            self.tensor, self.kind = torch.tensor(self.number), None
+        return self.tensor
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.tensor, name, value)
+
+class _Forwarder:
+    """The recorder of a settled value. In `x.add(y.item())`, x may settle after its method was looked up."""
+
+    def quick(self, key: Any) -> None:
+        return None
+
+    def call(self, function: Any, args: Any, kwargs: Any, frame: Any) -> Any:
+        return function(*unwrap(args), **unwrap(kwargs or {}))
+
+
+_FORWARDER = _Forwarder()
 
 
 def unwrap(value: Any) -> Any:
@@ -149,6 +168,10 @@ def _forwarding(name: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: getattr(self.tensor, name)(*unwrap(args), **kwargs)
 
 
+def _forwarding_property(name: str) -> property:
+    return property(lambda self: getattr(self.tensor, name), lambda self, value: setattr(self.tensor, name, value))
+
+
 def _adopt_tensor_interface() -> None:
     from_object = {
         "__eq__",
@@ -162,11 +185,13 @@ def _adopt_tensor_interface() -> None:
         "__reduce_ex__",
     }
     left_out = (set(dir(StandIn)) - from_object) | {"__dict__", "__weakref__", "__torch_function__"}
-    left_out |= {"__torch_dispatch__", "__cuda_array_interface__", "__annotations__"}
+    left_out |= {"__torch_dispatch__", "__cuda_array_interface__", "__annotations__", "__dlpack__"}
     for name in set(dir(Tensor)) - left_out:
         member = inspect.getattr_static(Tensor, name)
         if name.startswith("__") and callable(member):
             setattr(Settled, name, _forwarding(name))
+        if name in ("requires_grad", "data", "grad"):
+            setattr(Settled, name, _forwarding_property(name))
         if name in vars(Lazy):
             continue
         if inspect.isdatadescriptor(member):

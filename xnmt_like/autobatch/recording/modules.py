@@ -6,15 +6,18 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional
 from torch.utils.hooks import RemovableHandle
 
 from xnmt_like.autobatch.declarations import find_batched_form, is_marked_cell
 from xnmt_like.autobatch.recording.catalog import parse_key, type_key
 from xnmt_like.autobatch.recording.cells import trace
 from xnmt_like.autobatch.recording.forms import FormRunner
+from xnmt_like.autobatch.recording.lazy import Lazy, Settled
 from xnmt_like.autobatch.recording.purity import Guard, guards_of_purity, has_hooks
 from xnmt_like.autobatch.recording.recorder import Args, Recorder, Unrecordable
-from xnmt_like.autobatch.signatures import Kind, Signature, Slot, leaves
+from xnmt_like.autobatch.recording.routes import record
+from xnmt_like.autobatch.signatures import Signature, Slot, leaves
 
 
 class _Plan:
@@ -30,9 +33,11 @@ class _Plan:
         self.is_one_call = False
         form = find_batched_form(type(module))
         guards = [] if form or self.is_marked else guards_of_purity(module)
-        if guards is not None and not has_hooks(module):
+        if guards is not None and not has_hooks(module) and not _holds_lazy_values(module):
             self.is_one_call, self.guards = True, guards
             self.form = FormRunner(module, form) if form else None
+        self.takes_any_shape = self.is_marked or self.form is not None
+        self.linear = (module.weight, module.bias) if type(module) is nn.Linear else None
 
 
 class Modules:
@@ -53,6 +58,10 @@ class Modules:
         plan = self._plans.get(id(module)) or self._plan(module)
         if not plan.is_one_call:
             return original(module, *args, **kwargs)
+        if not plan.takes_any_shape and args and type(args[0]) is Lazy and not args[0].kind.is_vector:
+            if plan.linear is not None and len(args) == 1 and not kwargs:
+                return record(self._recorder, functional.linear, (args[0], *plan.linear), None, frame)
+            return module.forward(*args, **kwargs)
         for namespace, name, value in plan.guards:
             if namespace.get(name) is not value:
                 plan.is_one_call = False
@@ -67,7 +76,7 @@ class Modules:
         if signature is None:
             signature = plan.signatures[key] = self._learn(plan, original, parse_key(key, frame))
         if signature.runner is None:
-            return original(module, *args, **kwargs)
+            return module.forward(*args, **kwargs)
         return recorder.emit(signature, ids)
 
     def before_change(self, module: nn.Module | None) -> None:
@@ -76,7 +85,7 @@ class Modules:
             self.changed[id(module)] = module
         if self._form_parts and (module is None or id(module) in self._form_parts):
             # A form reads its module when the group runs, whereas a cell's trace already holds all it read.
-            self._recorder.aliases.settle(self._recorder.held_values())
+            self._recorder.aliases.settle_all()
         if module is None or id(module) in self._parts:
             self.forget()
 
@@ -117,10 +126,14 @@ def _suits_a_cell(plan: _Plan, signature: Signature) -> bool:
     if any(leaf is not None and type(leaf) is not bool for leaf in plain):
         return False
     shapes = [kind.shape for kind in signature.operands]
-    if not all(map(_is_vector, signature.operands)):
+    if not all(kind.is_vector for kind in signature.operands):
         return False
     return plan.traced_shapes.setdefault(signature.plain_arguments, shapes) == shapes
 
 
-def _is_vector(kind: Kind) -> bool:
-    return kind.numel == (kind.shape[-1] if kind.shape and kind.dtype.is_floating_point else 1)
+def _holds_lazy_values(module: nn.Module) -> bool:
+    """As an attention layer may, for the sentence at hand. Such a value is an operand that its call does not name."""
+    values = (value for part in module.modules() for value in vars(part).values())
+    return any(
+        type(leaf) in (Lazy, Settled) for value in values for leaf in (value if type(value) is tuple else (value,))
+    )

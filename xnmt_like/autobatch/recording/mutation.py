@@ -96,7 +96,7 @@ def change_now(recorder: Recorder, function: Callable[..., Any], args: Args, kwa
     targets = leaves(kwargs["out"] if kwargs.get("out") is not None else args[0] if args else kwargs)
     if any(_is_recorded_weight(recorder, target) for target in targets):
         # Parameters are not copied when they are recorded, so whatever was recorded with this one must run first.
-        recorder.aliases.settle(recorder.held_values())
+        recorder.aliases.settle_all()
         recorder.forget_constants()
         recorder.changed_weights = True
         recorder.modules.forget()

@@ -20,6 +20,7 @@ _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.
 _PLAIN = frozenset(
     (int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.memory_format, torch.layout)
 )
+_ONE = torch.Size([1])
 _LARGEST_COMPARED = 4096  # elements of a constant that is cheaper to compare with its copy than to worry about
 
 Args = tuple[Any, ...]
@@ -61,6 +62,8 @@ class Recorder:
         self._parameters: dict[int, Lazy] = {}
         self._copies: dict[int, tuple[Tensor, int, Lazy]] = {}
         self._numbers: dict[Any, Lazy] = {}
+        self._integers: dict[int, Lazy] = {}
+        self._index_tensors: list[Settled] = []
         self._routes: dict[Any, Callable[..., Any]] = {}
 
     def call(self, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
@@ -74,10 +77,20 @@ class Recorder:
 
     def key_of(self, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> tuple[tuple[Any, ...], list[int]]:
         """What identifies the call's signature, and the call's operands."""
-        state = current_state() if any_autocast() else is_grad_enabled()
-        key = [function, frame.f_lasti, id(frame.f_code), state]
+        key = [function, frame.f_lasti, id(frame.f_code), current_state() if any_autocast() else is_grad_enabled()]
         ids: list[int] = []
-        self.describe(args, key, ids)
+        for value in args:  # `describe`, unrolled for the commonest arguments
+            cls = type(value)
+            if cls is Lazy or (cls is Settled and value.kind is not None):
+                key.append(value.kind)
+                ids.append(value.id)
+            elif cls in _PLAIN:
+                key += (cls, value)
+            elif cls is tuple or cls is list:
+                key += (cls, len(value))
+                self.describe(value, key, ids)
+            else:
+                self.describe((value,), key, ids)
         if kwargs:
             for name, value in kwargs.items():
                 cls = type(value)
@@ -91,7 +104,7 @@ class Recorder:
     def describe(self, values: Sequence[Any], key: list[Any], ids: list[int]) -> None:
         for value in values:
             cls = type(value)
-            if cls is Lazy:
+            if cls is Lazy or (cls is Settled and value.kind is not None):
                 key.append(value.kind)
                 ids.append(value.id)
             elif cls in _PLAIN:
@@ -100,7 +113,9 @@ class Recorder:
                 key += (list if cls is list else tuple, len(value))
                 self.describe(value, key, ids)
             elif cls is Tensor or cls is nn.Parameter or cls is Settled:
-                lazy = self.constant(value.tensor if cls is Settled else value)
+                lazy = self._parameters.get(id(value))
+                if lazy is None:
+                    lazy = self.constant(value.tensor if cls is Settled else value)
                 key.append(lazy.kind)
                 ids.append(lazy.id)
             elif cls is slice:
@@ -112,7 +127,8 @@ class Recorder:
                 raise Unrecordable(f"takes a {cls.__name__}")
 
     def signature_of(self, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> tuple[Signature, list[int]]:
-        frame = user_frame(frame)
+        if frame.f_code.co_filename.startswith(_LIBRARIES):
+            frame = user_frame(frame)
         key, ids = self.key_of(function, args, kwargs, frame)
         signature = self.catalog.signatures.get(key)
         if signature is None:
@@ -125,6 +141,11 @@ class Recorder:
         first = len(values)
         self.calls.append(signature)
         self.operands += ids
+        if signature.only_output is not None:
+            result = Lazy()
+            result.recorder, result.id, result.kind = self, first, signature.only_output
+            values.append(result)
+            return result
         for kind in signature.outputs:
             result = Lazy()
             result.recorder, result.id, result.kind = self, len(values), kind
@@ -162,6 +183,18 @@ class Recorder:
             lazy = self._numbers[key] = self.add_constant(value, INT if type(value) is int else FLOAT)
         return lazy
 
+    def index_tensor(self, number: Any) -> Settled:
+        """What stands for `torch.tensor(number)`, for an integer or a list of one."""
+        lazy = self._integers.get(number) if type(number) is int else self._numbers.get((_ONE, number[0]))
+        if lazy is None and type(number) is int:
+            lazy = self._integers[number] = self._index_constant(INT.shape, number)
+        elif lazy is None:
+            lazy = self._index_constant(_ONE, number[0])
+        result = Settled()
+        result.kind, result.id, result.number = lazy.kind, lazy.id, number
+        self._index_tensors.append(result)
+        return result
+
     def add_constant(self, value: Any, kind: Kind) -> Lazy:
         lazy = Lazy()
         lazy.recorder, lazy.id, lazy.kind = self, len(self.values), kind
@@ -179,14 +212,17 @@ class Recorder:
         """Whether anything but this recorder's list refers to the lazy value."""
         return sys.getrefcount(self.values[value]) > _UNHELD and type(self.values[value]) is Lazy
 
-    def held_values(self, start: int = 0) -> list[Lazy]:
-        counts = np.fromiter(map(sys.getrefcount, self.values[start:]), np.int64, len(self.values) - start)
-        candidates = (np.flatnonzero(counts > _UNHELD) + start).tolist()
+    def held_values(self) -> list[Lazy]:
+        counts = np.fromiter(map(sys.getrefcount, self.values), np.int64, len(self.values))
+        candidates = np.flatnonzero(counts > _UNHELD).tolist()
         return [self.values[value] for value in candidates if value not in self.tape.constants and self.is_held(value)]
 
     def close(self) -> None:
+        for stand_in in self._index_tensors:  # one that the user keeps must not name a value of this tape
+            stand_in.kind = None
         self.values.clear()
         vars(self).clear()
+        vars(self).update(call=_refuse, quick=_refuse)
 
     def _index_constant(self, shape: torch.Size, value: Any) -> Lazy:
         lazy = self._numbers.get((shape, value))
@@ -216,6 +252,10 @@ class Recorder:
             return False
         may_be_numpy = tensor.numel() <= _LARGEST_COMPARED or not tensor.untyped_storage().resizable()
         return not may_be_numpy or torch.equal(tensor, self.tape.constants[lazy.id])
+
+
+def _refuse(*_: Any) -> None:
+    raise RuntimeError("This value was never computed: the batch_map that made it ended with an error.")
 
 
 def user_frame(frame: FrameType) -> FrameType:

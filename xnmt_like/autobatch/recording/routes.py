@@ -4,16 +4,17 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from xnmt_like.autobatch.recording.eager import lazies_in, read, run_alone
 from xnmt_like.autobatch.recording.indices import as_operands, row_span, rows_one_by_one, shape_of
-from xnmt_like.autobatch.recording.lazy import Lazy
+from xnmt_like.autobatch.recording.lazy import Lazy, unwrap
 from xnmt_like.autobatch.recording.mutation import change, change_now, changes_in_place, record_change
 from xnmt_like.autobatch.recording.recorder import Args, Kwargs, Recorder, Unrecordable
 from xnmt_like.autobatch.rules.indexing import with_item
-from xnmt_like.autobatch.signatures import map_leaves, name_of
+from xnmt_like.autobatch.signatures import leaves, map_leaves, name_of
 
 Route = Callable[[Recorder, Any, Args, Kwargs, FrameType], Any]
 
@@ -50,7 +51,15 @@ def _view_of_constant(
     """A view of a real tensor must be real too: the tape has only a copy."""
     if signature.name in ("view_as", "expand_as", "reshape_as", "type_as", "to"):
         return _by_shape(recorder, function, args, kwargs, frame)
-    return run_alone(recorder, function, args, kwargs, frame)
+    waits = any(not lazy.kind.is_number for lazy in lazies_in(recorder, (args, kwargs)))
+    return run_alone(recorder, function, args, kwargs, frame, "takes a view of a real tensor" if waits else "")
+
+
+def _broadcast(recorder: Recorder, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
+    """As a call for each tensor, since a recorded call can be a view of only one operand."""
+    tensors = list(leaves(args))
+    shape = np.broadcast_shapes(*map(shape_of, tensors))
+    return tuple(recorder.call(Tensor.expand, (tensor, shape), None, frame) for tensor in tensors)
 
 
 def _arithmetic(recorder: Recorder, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
@@ -75,7 +84,7 @@ def _set_item(recorder: Recorder, function: Any, args: Args, kwargs: Kwargs, fra
     tensor, index, value = args
     if type(tensor) is Lazy or id(tensor) in recorder.promoted or lazies_in(recorder, (index, value)):
         operands = (tensor, as_operands(recorder, shape_of(tensor), index), value)
-        if record_change(recorder, with_item, operands, None, frame):
+        if any(record_change(recorder, with_item, each, None, frame) for each in (operands, args)):
             return
     change_now(recorder, function, args, kwargs, frame)
 
@@ -97,7 +106,7 @@ def _by_shape(recorder: Recorder, function: Any, args: Args, kwargs: Kwargs, fra
         return torch.empty(leaf.shape, dtype=leaf.dtype, device=leaf.device) if type(leaf) is Lazy else leaf
 
     with torch._C.DisableTorchFunction():
-        return function(*map_leaves(empty, args), **map_leaves(empty, kwargs or {}))
+        return function(*map_leaves(empty, unwrap(args)), **map_leaves(empty, unwrap(kwargs or {})))
 
 
 def _property(recorder: Recorder, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
@@ -179,7 +188,11 @@ _ROUTES: dict[str, Route] = {
     "__setitem__": _set_item,
     "__len__": _by_shape,
     "unbind": _unbind,
+    "broadcast_tensors": _broadcast,
 }
+
+
+CHANGES = (change, _set_item)
 
 
 def route_of(function: Any) -> Route:

@@ -24,6 +24,27 @@ class Embedding(Rule):
         return [group.packed(group.signature.call([group.operand(0).rows(), group.operand(1).common]))]
 
 
+class EmbeddingBag(Rule):
+    """Bags as the rows of a matrix, or as one list with offsets."""
+
+    def key(self, signature: Signature) -> Hashable:
+        options = signature.kwargs
+        if signature.args != (Slot(0), Slot(1)) or not signature.operands[1].shared or "offsets" not in options:
+            return None
+        if any(options.get(name) for name in ("scale_grad_by_freq", "per_sample_weights", "include_last_offset")):
+            return None
+        return signature.plain_arguments, len(signature.operands[0].shape)
+
+    def run(self, group: Group) -> Sequence[Batch]:
+        words, weight, *offsets = group.operands()
+        layout, bags = words.layout, group.output_layout().shapes[:, 0]
+        within = offsets[0].integers() if offsets else spans(0 * bags, bags) * layout.shapes[:, 1].repeat(bags)
+        if within[bags.cumsum() - bags].any() or ((within < 0) | (within > layout.numels.repeat(bags))).any():
+            raise IndexError("An offset is out of bounds.")
+        options = {**group.signature.kwargs, "offsets": as_index(within + layout.offsets.repeat(bags), weight.common)}
+        return [group.packed(group.signature.function(words.rows(), weight.common, **options))]
+
+
 class WeightsTimesVector(Rule):
     """`weight @ x`"""
 

@@ -93,7 +93,7 @@ class RowByRow(Rule):
         shape = signature.operands[0].shape
         if not shape or signature.argument(0, "input") != Slot(0) or not others_are_shared(signature):
             return None
-        if signature.name == "layer_norm" and len(signature.args[1]) != 1:
+        if signature.name.endswith("_norm") and len(signature.argument(1, "normalized_shape")) != 1:
             return None
         if signature.name in ("matmul", "__matmul__", "mm", "mv", "dot") and len(signature.operands[1].shape) > 2:
             return None

@@ -75,10 +75,10 @@ class ClassLoss(Rule):
         options = signature.kwargs
         if signature.args != (Slot(0), Slot(1)) or options.get("size_average") is not None:
             return None
-        scores, targets, *weights = signature.operands
+        scores, targets = signature.operands[:2]
         if options.get("reduce") is not None or targets.dtype is not torch.int64 or len(scores.shape) > 2:
             return None
-        if scores.shape[:-1] != targets.shape or not all(kind.shared for kind in weights):
+        if scores.shape[:-1] != targets.shape:
             return None
         return (
             signature.plain_arguments,
@@ -89,6 +89,8 @@ class ClassLoss(Rule):
     def run(self, group: Group) -> Sequence[Batch]:
         signature = group.signature
         scores, targets, *weights = group.operands()
+        if weights and weights[0].common is None:
+            raise ValueError("The weights of the classes differ between calls.")
         options = fill(signature.kwargs, [None, None, *(batch.common for batch in weights)])
         classes = targets.rows()
         rows = scores.rows(scores.layout.width) if scores.layout.fixed_dims else _padded_rows(scores, targets)
