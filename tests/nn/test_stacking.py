@@ -57,6 +57,13 @@ def test_a_sentence_gets_the_same_alone_and_in_any_batch(make):
     assert_like_loop(layer, sentences)
 
 
+@pytest.mark.parametrize("make", [attention, positions, halving, fused])
+def test_a_layer_says_whether_it_reads_ahead(make):
+    layer, inputs = make(), torch.randn(4, 4, requires_grad=True)
+    (gradient,) = torch.autograd.grad(layer(inputs)[0][0].sum(), inputs)
+    assert layer.reads_ahead == bool(gradient[1:].any())
+
+
 def test_self_attention_equals_torchs():
     ours, theirs, inputs = attention(), nn.MultiheadAttention(4, 2), torch.randn(5, 4)
     own = ours.attention

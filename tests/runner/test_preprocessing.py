@@ -1,7 +1,7 @@
 from contextlib import nullcontext
 
 import pytest
-from support.experiments import write_recipe
+from support.experiments import run_program, write_recipe
 
 import xnmt_like
 from xnmt_like.files.errors import RecipeError
@@ -65,6 +65,13 @@ def test_an_experiment_may_only_preprocess_for_later_ones(tmp_path):
         assert [result["status"] for result in results.values()] == ["finished"] * 2
     assert source_words(tmp_path / "second") == set("abcdefg")
     assert not (tmp_path / "second.1").exists()
+
+
+def test_two_processes_share_the_outputs(tmp_path):
+    errors, status = run_program(prepare(tmp_path), "--out", tmp_path, "--processes", 2)
+    assert status == 0, errors
+    assert "Used as they are" not in errors
+    assert (tmp_path / "made" / "train.src").read_text() == (tmp_path / "train.src").read_text()
 
 
 def test_a_run_fails_if_its_files_are_replaced_under_it(tmp_path):

@@ -19,7 +19,7 @@ from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
 from xnmt_like.nn.scorers import Scorer, Softmax
 from xnmt_like.nn.sizes import require_size, require_vocab, size_of
-from xnmt_like.nn.transducers import BiLSTMSeqTransducer, LSTMState, SeqTransducer, UniLSTMSeqTransducer
+from xnmt_like.nn.transducers import LSTMState, SeqTransducer, UniLSTMSeqTransducer
 from xnmt_like.nn.transforms import NonLinear, Transform
 
 
@@ -88,7 +88,7 @@ class LanguageModel(CausalModel):
         return _LSTMReading(self, prompts) if can_step else super().start(prompts)
 
     def check_causal(self) -> None:
-        if any(isinstance(module, BiLSTMSeqTransducer) for module in self.rnn.modules()):
+        if any(isinstance(module, SeqTransducer) and module.reads_ahead for module in self.rnn.modules()):
             raise OptionError("model", "To continue text, rnn must read from left to right: use !UniLSTMSeqTransducer.")
 
     def decode(self, ids: Ids) -> str:

@@ -41,6 +41,7 @@ class CudnnLSTMSeqTransducer(BatchedSeqTransducer):
         if bidirectional and hidden_dim % 2:
             raise OptionError("hidden_dim", f"hidden_dim is {hidden_dim}, but must be even: each direction has half.")
         self.input_dim, self.hidden_dim, self.num_layers = input_dim, hidden_dim, layers
+        self.reads_ahead = bidirectional
         units = hidden_dim // 2 if bidirectional else hidden_dim
         self.lstm = nn.LSTM(
             input_dim, units, layers, dropout=vert_dropout if layers > 1 else 0.0, bidirectional=bidirectional

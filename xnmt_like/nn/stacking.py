@@ -198,6 +198,8 @@ class MultiHeadAttentionSeqTransducer(BatchedSeqTransducer):
         num_heads: The number of heads. It must divide `input_dim`.
     """
 
+    reads_ahead = True
+
     def __init__(
         self,
         *,
@@ -241,7 +243,7 @@ class TransformSeqTransducer(SeqTransducer):
             )
         self.transform, self.downsample_by = transform, downsample_by
         self.input_dim, self.hidden_dim = joined and joined // downsample_by, size_of(transform, "output_dim")
-        self.num_layers = 1
+        self.num_layers, self.reads_ahead = 1, downsample_by > 1
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         outputs = self.transform(self._grouped(inputs))

@@ -21,6 +21,8 @@ class SeqTransducer(nn.Module):
     input_dim: int
     hidden_dim: int
     num_layers: int
+    reads_ahead = False
+    """Whether an output can depend on later inputs, which rules the layer out for continuing text."""
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(length, input_dim) -> outputs (length, hidden_dim), and the final h and c, each (num_layers, hidden_dim).
@@ -133,6 +135,8 @@ class BiLSTMSeqTransducer(SeqTransducer):
         forward_layers: LSTMs of one layer each, to use in place of new ones.
         backward_layers: Likewise.
     """
+
+    reads_ahead = True
 
     def __init__(
         self,

@@ -167,6 +167,7 @@ class TransformerEncoder(_Stack, BatchedSeqTransducer):
     """Layers of self-attention and a feed-forward block. Its one final state is the last position's output."""
 
     num_layers = 1
+    reads_ahead = True
 
     def _new_layer(self) -> _Layer:
         return _EncoderLayer(self)
