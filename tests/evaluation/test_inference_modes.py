@@ -2,6 +2,7 @@ import logging
 
 import pytest
 from support.decoding import READERS, SOURCES, TARGETS, build, pairs_of, write
+from support.experiments import write_recipe
 
 import xnmt_like
 from xnmt_like.data.corpus import Pair
@@ -44,6 +45,19 @@ def test_with_references_the_best_candidates_are_scored(tmp_path):
     assert lines[1].startswith("1 ||| y ||| lm=-3 ||| score=")
     assert float(lines[1].rpartition("=")[2]) == pytest.approx(-loss, abs=1e-5)
     assert (len(lines), score.value) == (4, 50)  # an untrained model prefers the shorter of each two
+
+
+def test_a_smoke_test_can_rescore_the_list_of_an_earlier_experiment(tmp_path):
+    experiments = """
+        listing:
+          model.inference.search_strategy: {beam_size: 2, one_best: false}
+          evaluate.0.hyp_file: "{EXP_DIR}/nbest"
+        scoring:
+          model.inference: {mode: score, ref_file: "{EXP_DIR}/nbest"}
+    """
+    results = xnmt_like.run(write_recipe(tmp_path, experiments), out=tmp_path / "out", smoke=True)
+    assert [result["status"] for result in results.values()] == ["finished", "finished"]
+    assert not (tmp_path / "nbest").exists()
 
 
 def test_forced_modes_copy_the_references(tmp_path, caplog):

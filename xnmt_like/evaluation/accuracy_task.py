@@ -89,6 +89,10 @@ class AccuracyEvalTask(EvalTask):
         if options.get("perform_inference") is not False and hyp_file is not None and hyp_file in inputs:
             yield OptionError("hyp_file", f"The output would overwrite the input {hyp_file}. Choose another hyp_file.")
 
+    @property
+    def score_count(self) -> int | None:
+        return len(self.metrics)
+
     def check_inputs(self) -> None:
         if not self._inputs[0]:
             raise InputError("holds no examples.", self.src_file)
@@ -99,11 +103,12 @@ class AccuracyEvalTask(EvalTask):
     def evaluate(self, context: EvalContext) -> list[Score]:
         self.check_inputs()
         sources, reference_sets = self._inputs
+        chosen = sources[: self._settings.max_num_sents][: context.max_examples]
         if self.perform_inference:
-            decoded = self._decode(sources[: self._settings.max_num_sents][: context.max_examples], context)
+            decoded = self._decode(chosen, context)
             self._write(decoded.lines, context)
         else:
-            lines = self._read_hypotheses(len(sources))[: context.max_examples]
+            lines = self._read_hypotheses(len(sources), len(chosen))
             decoded = outputs.Outputs(lines, lines)
         if not reference_sets:
             _log.info("There are no references beside the list that was scored, so its loss stands for eval_metrics.")
@@ -195,14 +200,14 @@ class AccuracyEvalTask(EvalTask):
 
     def _write(self, hypotheses: Sequence[str], context: EvalContext) -> None:
         default = None if context.folder is None else context.folder / f"{context.name}.hyp"
-        path = self.hyp_file if self.hyp_file is not None and context.max_examples is None else default
+        may_write = context.max_examples is None or context.paths_are_scratch
+        path = self.hyp_file if self.hyp_file is not None and may_write else default
         if path is not None and context.peers.rank == 0:
             write_file(path, "".join(f"{line}\n" for line in hypotheses))
 
-    def _read_hypotheses(self, size: int) -> list[str]:
+    def _read_hypotheses(self, size: int, needed: int) -> list[str]:
         assert self.hyp_file is not None
         lines = list(read_lines(self.hyp_file, keep_trailing_blank=True))
-        needed = min(size, self._settings.max_num_sents or size)
         if len(lines) < needed or any(line.strip(" \t") for line in lines[size:]):
             raise InputError(f"has {len(lines)} lines, but {self.src_file} has {size} examples.", self.hyp_file)
         return lines[:needed]

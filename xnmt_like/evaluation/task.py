@@ -39,6 +39,8 @@ class EvalContext:
     max_examples: int | None = None
     """Set in a trial run, which looks at only this many examples and writes nothing outside `folder`."""
     peers: EvalPeers = field(default_factory=_Alone)
+    paths_are_scratch: bool = False
+    """A trial run does write the files that options name if they have been moved away from the real ones."""
 
 
 class EvalTask:
@@ -65,6 +67,11 @@ class EvalTask:
 
     def check_inputs(self) -> None:
         """Reads the task's files before training, and raises `InputError` for a mistake in them."""
+
+    @property
+    def score_count(self) -> int | None:
+        """How many scores `evaluate` gives, if that is known beforehand."""
+        return None
 
     def label(self, context: EvalContext) -> str:
         return self.desc or context.name

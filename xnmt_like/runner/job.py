@@ -110,6 +110,7 @@ class Job:
             peers=self.peers,
             max_updates=_SMOKE_UPDATES if self.smoke else None,
             max_examples=_SMOKE_EXAMPLES if self.smoke else None,
+            paths_are_scratch=self.smoke,
             make_engine=engine_maker(experiment),
             on_update=self.on_update,
             on_best=lambda: self._save_model(experiment, experiment.exp_global.save_num_checkpoints),

@@ -51,6 +51,7 @@ class TrainingContext:
     peers: Peers = field(default_factory=Peers)
     max_updates: int | None = None  # these two cut a smoke test short
     max_examples: int | None = None  # of each evaluation, and of whatever else would take long
+    paths_are_scratch: bool = False  # the files that options name have been moved away from the real ones
     make_engine: "Callable[[TrainingRegimen, TrainingContext], Engine] | None" = None  # None: PyTorch's
     on_update: Callable[[Progress], None] = lambda progress: None
     on_best: Callable[[], None] = lambda: None  # called while the model holds its best weights so far
@@ -65,7 +66,13 @@ class TrainingContext:
             score
             for task, name in zip(tasks, task_names(stage, len(tasks)), strict=True)
             for score in task.evaluate(
-                EvalContext(name=name, folder=self.folder, max_examples=self.max_examples, peers=self.peers)
+                EvalContext(
+                    name=name,
+                    folder=self.folder,
+                    max_examples=self.max_examples,
+                    peers=self.peers,
+                    paths_are_scratch=self.paths_are_scratch,
+                )
             )
         ]
 
