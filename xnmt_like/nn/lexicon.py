@@ -61,7 +61,7 @@ class LexiconSoftmax(Softmax):
         self.lexicon, self.lexicon_alpha = Lexicon(lexicon_file, src_vocab, trg_vocab), lexicon_alpha
         self._attender = (attender,)  # in a tuple, so that its weights do not become the scorer's
         if lexicon_type == "linear" and coef_predictor is None:
-            inits = {name: options.get(name) for name in ("param_init", "bias_init")}
+            inits: dict[str, Any] = {name: options.get(name) for name in ("param_init", "bias_init")}
             coef_predictor = Linear(input_dim=self.input_dim, output_dim=1, **inits)
         require_size("coef_predictor.input_dim", size_of(coef_predictor, "input_dim"), self.input_dim, "input_dim")
         require_size("coef_predictor.output_dim", size_of(coef_predictor, "output_dim"), 1, "the size of g")

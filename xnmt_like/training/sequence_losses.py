@@ -64,7 +64,6 @@ class _SequenceLoss(LossCalculator):
         with evaluation_mode(model):
             decoding = model.start_decoding([example.src for example in examples])
             found = self.search_strategy.search(decoding, len(examples))
-        torch.clear_autocast_cache()  # it now holds casts of the weights that pass no gradient
         pairs, costs, counts = [], [], []
         for example, hypotheses in zip(examples, found, strict=True):
             samples = [tuple(hypothesis.tokens) for hypothesis in hypotheses]

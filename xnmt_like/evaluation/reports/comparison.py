@@ -108,7 +108,8 @@ class CompareMtReporter(Reporter):
         return 100 * (wrong + self.alpha) / (wrong + right + 2 * self.alpha)
 
     def _sentence_tables(self, systems: dict[str, _Lines], references: _Lines, numbers: list[int]) -> Iterator[Table]:
-        bleu, rows = FastBLEUEvaluator(), []
+        bleu = FastBLEUEvaluator()
+        rows: list[tuple[Any, ...]] = []
         for number, reference, *outputs in zip(numbers, references, *systems.values(), strict=True):
             own, *other = (bleu.score_tokens(output, reference) for output in outputs)
             rows.append((number, own - sum(other), *map(" ".join, (reference, *outputs))))
