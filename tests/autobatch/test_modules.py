@@ -180,6 +180,22 @@ def test_a_form_takes_a_weight_in_some_calls_and_a_value_in_others():
     assert_like_loop(lambda x: module(x, module.linear.bias if len(x) < 3 else x[0]), SEQUENCES, module.parameters())
 
 
+def test_a_form_takes_modules_and_is_reported_when_it_cannot_be_used():
+    class Applies(nn.Module):
+        def forward(self, layer, x):
+            return layer(x)
+
+        @batched_form()
+        def forward_batch(self, layer, x):
+            return layer(x)
+
+    module, layers = Applies(), nn.ModuleList([nn.Linear(3, 2), nn.Linear(3, 4)])
+    report = assert_like_loop(lambda i: module(layers[i % 2], VECTORS[i]), range(6), layers.parameters())
+    assert (report.groups_run, report.alone) == (2, {})
+    report = assert_like_loop(lambda x: module(torch.tanh, x), VECTORS, [])
+    assert "cannot use its batched form" in report.describe()
+
+
 def test_a_subclass_with_its_own_forward_does_not_inherit_the_form():
     class Doubled(Summed):
         def forward(self, inputs):

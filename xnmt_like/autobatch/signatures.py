@@ -47,6 +47,17 @@ class Slot:
     index: int
 
 
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Reference:
+    """Stands for a module among the arguments of a batched form. There is one for each module."""
+
+    module: torch.nn.Module
+    settings: Hashable
+
+    def __repr__(self) -> str:
+        return f"module {id(self.module)}"
+
+
 class Site(NamedTuple):
     """Where the user's code makes a call."""
 

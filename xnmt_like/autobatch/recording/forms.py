@@ -14,7 +14,7 @@ from xnmt_like.autobatch.recording.catalog import Catalog, made_up, randomness_k
 from xnmt_like.autobatch.recording.purity import is_setting
 from xnmt_like.autobatch.running.batches import Batch
 from xnmt_like.autobatch.running.groups import Group
-from xnmt_like.autobatch.signatures import Signature, Slot, fill, leaves
+from xnmt_like.autobatch.signatures import Reference, Signature, Slot, fill, leaves, map_leaves
 
 
 class FormRunner:
@@ -22,7 +22,7 @@ class FormRunner:
 
     def __init__(self, module: nn.Module, form: BatchedForm) -> None:
         self._module, self._form = module, form
-        self._settings = _settings_of(module)
+        self._settings = settings_of(module)
         unknown = set(form.ragged) - set(_parameters(type(module).forward).parameters)
         if unknown:
             raise TypeError(f"{self._name} declares {sorted(unknown)} ragged, but `forward` has no such parameter.")
@@ -39,7 +39,9 @@ class FormRunner:
         shapes = tuple(kind.shape[index in signature.ragged :] for index, kind in enumerate(signature.operands))
         types = tuple((kind.dtype, kind.device) for kind in signature.operands)
         alike = (signature.plain_arguments, signature.state, shapes, types)
-        key = (self._settings, alike, tuple(kind.requires_grad for kind in signature.operands))
+        references = [leaf for leaf in leaves((signature.args, signature.kwargs)) if type(leaf) is Reference]
+        settings = (self._settings, *(reference.settings for reference in references))
+        key = (settings, alike, tuple(kind.requires_grad for kind in signature.operands))
         if key not in catalog.form_outputs:
             catalog.form_outputs[key] = self._learn_outputs(signature)
         outputs, structure = catalog.form_outputs[key]
@@ -60,7 +62,11 @@ class FormRunner:
         ]
 
     def _call(self, signature: Signature, operands: Sequence[Any]) -> tuple[list[Any], Any]:
-        result = self._form.method(self._module, *fill(signature.args, operands), **fill(signature.kwargs, operands))
+        args, kwargs = map_leaves(
+            lambda leaf: leaf.module if type(leaf) is Reference else leaf,
+            fill((signature.args, signature.kwargs), operands),
+        )
+        result = self._form.method(self._module, *args, **kwargs)
         outputs, structure = separate_outputs(result)
         expected = [Tensor if like is None else Ragged for like in self._lengths_like(len(outputs))]
         if len(expected) != len(outputs) or not all(map(isinstance, outputs, expected)):
@@ -98,7 +104,7 @@ def _as_ragged(batch: Batch) -> Ragged:
     return Ragged(batch.rows(*layout.largest[1:]), layout.shapes[:, 0].tolist())
 
 
-def _settings_of(module: nn.Module) -> Hashable:
+def settings_of(module: nn.Module) -> Hashable:
     """All that may decide the shapes and types of the outputs, without keeping the module alive."""
     with torch._C.DisableTorchFunction():
         return id(module), tuple(

@@ -12,12 +12,12 @@ from torch.utils.hooks import RemovableHandle
 from xnmt_like.autobatch.declarations import find_batched_form, is_marked_cell
 from xnmt_like.autobatch.recording.catalog import parse_key, type_key
 from xnmt_like.autobatch.recording.cells import trace
-from xnmt_like.autobatch.recording.forms import FormRunner
+from xnmt_like.autobatch.recording.forms import FormRunner, settings_of
 from xnmt_like.autobatch.recording.lazy import Lazy, Settled
 from xnmt_like.autobatch.recording.purity import Guard, guards_of_purity, has_hooks
 from xnmt_like.autobatch.recording.recorder import Args, Recorder, Unrecordable
 from xnmt_like.autobatch.recording.routes import record
-from xnmt_like.autobatch.signatures import Signature, Slot, leaves
+from xnmt_like.autobatch.signatures import Reference, Signature, Slot, leaves
 
 
 class _Plan:
@@ -47,6 +47,7 @@ class Modules:
         self._plans: dict[int, _Plan] = {}
         self._parts: set[int] = set()  # of the modules whose calls are recorded as one
         self._form_parts: set[int] = set()
+        self._references: dict[int, Reference] = {}
         self._hooks_registered = RemovableHandle.next_id
 
     def call(
@@ -68,10 +69,16 @@ class Modules:
                 return original(module, *args, **kwargs)
         recorder = self._recorder
         try:
-            key, ids = recorder.key_of(original, args, kwargs, frame)
-        except Unrecordable:
-            plan.is_one_call = False
-            return original(module, *args, **kwargs)
+            if plan.form is None:
+                key, ids = recorder.key_of(original, args, kwargs, frame)
+            else:
+                referring = tuple([arg if type(arg) is Lazy else self._refer(arg) for arg in args])
+                named = kwargs and {name: self._refer(arg) for name, arg in kwargs.items()}
+                key, ids = recorder.key_of(original, referring, named, frame)
+        except Unrecordable as error:
+            if plan.form is not None:
+                recorder.host.count_alone(type(module).__name__, frame, f"cannot use its batched form: it {error}")
+            return module.forward(*args, **kwargs)
         signature = plan.signatures.get(key)
         if signature is None:
             signature = plan.signatures[key] = self._learn(plan, original, parse_key(key, frame))
@@ -92,17 +99,35 @@ class Modules:
     def forget(self) -> None:
         self._plans.clear()
         self._parts.clear()
-        self._form_parts.clear()
+        self._references.clear()
 
     def _plan(self, module: nn.Module) -> _Plan:
         plan = self._plans[id(module)] = _Plan(module)
         if plan.is_one_call:
             self._parts.update(map(id, module.modules()))
         if plan.form:
-            self._form_parts.update(map(id, module.modules()))
-            with torch._C.DisableTorchFunction():
-                self._recorder.weight_storages.update(weight.untyped_storage()._cdata for weight in module.parameters())
+            self._watch(module)
         return plan
+
+    def _refer(self, argument: Any) -> Any:
+        if not issubclass(type(argument), nn.Module):
+            return argument
+        if id(argument) not in self._references:
+            if has_hooks(argument) or _holds_lazy_values(argument):
+                raise Unrecordable(f"takes a {type(argument).__name__} that has hooks or holds values")
+            self._references[id(argument)] = Reference(argument, settings_of(argument))
+            self._watch(argument)
+        return self._references[id(argument)]
+
+    def _watch(self, module: nn.Module) -> None:
+        """A form will read this module when its group runs."""
+        parts = list(module.modules())
+        self._parts.update(map(id, parts))
+        self._form_parts.update(map(id, parts))
+        tensors = [each for part in parts for each in (*part._parameters.values(), *part._buffers.values())]
+        with torch._C.DisableTorchFunction():
+            dense = (tensor for tensor in tensors if tensor is not None and tensor.layout == torch.strided)
+            self._recorder.weight_storages.update(tensor.untyped_storage()._cdata for tensor in dense)
 
     def _learn(self, plan: _Plan, original: Callable[..., Any], signature: Signature) -> Signature:
         signature.function, signature.name = plan.module.forward, type(plan.module).__name__

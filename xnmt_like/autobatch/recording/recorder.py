@@ -12,14 +12,14 @@ from torch import Tensor, is_grad_enabled, nn
 
 from xnmt_like.autobatch.recording.catalog import Catalog
 from xnmt_like.autobatch.recording.lazy import Lazy, Settled
-from xnmt_like.autobatch.signatures import FLOAT, INT, Kind, Signature, Slot, fill
+from xnmt_like.autobatch.signatures import FLOAT, INT, Kind, Reference, Signature, Slot, fill
 from xnmt_like.autobatch.tape import CONSTANT, Tape
 from xnmt_like.autobatch.thread_state import any_autocast, current_state
 
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 _PLAIN = frozenset(
     (int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.memory_format, torch.layout)
-)
+) | {Reference}
 _ONE = torch.Size([1])
 _LARGEST_COMPARED = 4096  # elements of a constant that is cheaper to compare with its copy than to worry about
 
