@@ -120,8 +120,8 @@ class DefaultTranslator(Model):
         encoder, attender, decoder = self.encoder, self.attender, self.decoder
         embedded, encoded = size_of(self.src_embedder, "emb_dim"), size_of(encoder, "hidden_dim")
         require_size("encoder.input_dim", size_of(encoder, "input_dim"), embedded, "src_embedder.emb_dim")
-        require_size("attender.input_dim", size_of(attender, "input_dim"), encoded, "encoder.hidden_dim")
         require_size("decoder.input_dim", decoder.input_dim, encoded, "encoder.hidden_dim")
+        require_size("attender.input_dim", size_of(attender, "input_dim"), encoded, "encoder.hidden_dim")
         state = size_of(attender, "state_dim")
         require_size("attender.state_dim", state, decoder.rnn.hidden_dim, "decoder.rnn.hidden_dim")
         require_vocab("src_embedder", self.src_embedder, self.src_reader)

@@ -30,7 +30,7 @@ _ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
 
 
 class Transform(nn.Module):
-    """Define `forward` for the vectors of one sentence, treating each alone. It can then be called on one vector too."""
+    """Define `forward` for the vectors of one sentence, treating each alone. It can then also take one vector."""
 
     input_dim: int
     output_dim: int
