@@ -116,7 +116,8 @@ def test_a_custom_autograd_function_keeps_its_gradient_and_is_reported(linear):
     "select",
     [lambda y: y[y > 0], lambda y: y.nonzero(), lambda y: y[: y.argmax()], lambda y: torch.zeros(y.argmax()),
      lambda y: torch.where(y > 0)[0], lambda y: y.round().detach().unique(), lambda y: y.topk(y.argmax()).values,
-     lambda y: y.repeat_interleave((y > 0).long()), lambda y: F.one_hot(y.argmax()), lambda y: y.view(y.argmax() * 0 + 3)],
+     lambda y: y.repeat_interleave((y > 0).long()), lambda y: F.one_hot(y.argmax()),
+     lambda y: y.view(y.argmax() * 0 + 3)],
 )  # fmt: skip
 def test_shapes_that_depend_on_values(select, linear):
     check(lambda x: select(linear(x)) * 2, linear)
@@ -290,15 +291,31 @@ def tree_sum(linear, x, depth):
     return x if not depth else torch.tanh(linear(tree_sum(linear, x, depth - 1) + tree_sum(linear, x * 2, depth // 2)))
 
 
-def test_second_derivatives_and_repeated_backward_passes(linear):
+@pytest.mark.parametrize("size", [3, 192], ids=["small weight", "large weight"])
+def test_second_derivatives_and_repeated_backward_passes(size):
+    torch.manual_seed(0)
+    linear, vectors = nn.Linear(size, size).double(), torch.randn(6, size, dtype=torch.float64)
+
     def penalty_gradient(run):
-        loss = torch.stack(run(lambda i: tree_sum(linear, VECTORS[i], i), range(6))).sum()
+        loss = torch.stack(run(lambda i: tree_sum(linear, vectors[i], i), range(6))).sum()
         torch.autograd.grad(loss, linear.bias, retain_graph=True)
         (gradient,) = torch.autograd.grad(loss, linear.weight, create_graph=True)
         return torch.autograd.grad(gradient.pow(2).sum() + loss, linear.parameters())
 
     expected = penalty_gradient(lambda function, examples: list(map(function, examples)))
     torch.testing.assert_close(penalty_gradient(batch_map), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_large_recurrent_cell():
+    cell = nn.LSTMCell(96, 96)
+
+    def function(inputs):
+        state = None
+        for row in inputs:
+            state = cell(row, state)
+        return state
+
+    assert not assert_like_loop(function, [torch.randn(n, 96) for n in (3, 1, 4)], cell.parameters()).alone
 
 
 def test_gradients_taken_inside_an_example(linear):
@@ -374,7 +391,7 @@ def test_calls_that_feed_only_the_loss_run_as_one_group(linear):
 def test_nothing_keeps_the_model_alive():
     model = nn.Sequential(nn.Linear(3, 3), nn.Tanh())
     weight = weakref.ref(model[0].weight)
-    batch_map(model, VECTORS + [torch.ones(2, 3)])
+    batch_map(model, [*VECTORS, torch.ones(2, 3)])
     del model
     gc.collect()
     assert weight() is None

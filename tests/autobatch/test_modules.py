@@ -71,6 +71,11 @@ def test_a_module_with_state_is_never_taken_for_pure(module_class):
     assert assert_like_loop(module, VECTORS, reset=reset).helped
 
 
+def test_a_stock_module_made_for_each_call_is_batched():
+    module = Pure()
+    assert assert_like_loop(lambda x: nn.Softmax(dim=0)(module(x)), VECTORS, module.parameters()).groups_run == 2
+
+
 def test_a_closure_is_read_at_each_call():
     factor = [0]
 

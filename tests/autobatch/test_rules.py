@@ -112,8 +112,7 @@ def check(expression, lengths):
         names = {"x": x, "v": x[0].tanh(), "s": x.sum(1), "n": len(x), "ids": example.ids, "pick": example.pick}
         return eval(code, {"torch": torch, "F": F, "D": D, "m": layers, "w": layers.input.weight, **names})
 
-    report = assert_like_loop(function, examples, [*layers.parameters(), *(example.x for example in examples)])
-    return report
+    return assert_like_loop(function, examples, [*layers.parameters(), *(example.x for example in examples)])
 
 
 @pytest.mark.parametrize("lengths", [[5] * 6, [5, 3, 7, 4, 6, 8]], ids=["even", "ragged"])

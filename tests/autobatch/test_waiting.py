@@ -58,6 +58,20 @@ def test_an_attribute_set_for_one_example_is_its_own():
     torch.testing.assert_close(decoder.memory, decoder.embed.weight[11])
 
 
+def test_a_cell_sees_the_setting_of_its_own_example():
+    class Scale(nn.Module):
+        def forward(self, x):
+            return x * self.factor
+
+    decoder, scale = Decoder(), Scale()
+
+    def function(word):
+        scale.factor = word // 3
+        return scale(decoder.step(word, scale(decoder.step(word, None)[1]))[1])
+
+    assert assert_like_loop(function, WORDS, decoder.parameters()).helped
+
+
 def test_an_attribute_that_examples_hand_on_is_read_in_order():
     class Counting(Decoder):
         def forward(self, word):
@@ -70,14 +84,18 @@ def test_an_attribute_that_examples_hand_on_is_read_in_order():
     assert decoder.count == 12
 
 
-@pytest.mark.parametrize("shared", ["random", "list", "object"])
+@pytest.mark.parametrize("shared", ["random", "list", "object", "iterator"])
 def test_examples_that_share_other_state_run_in_order_and_are_reported(shared):
     class Box:
         value = 0
 
     decoder, log, box = Decoder(), [], Box()
 
+    numbers = []
+
     def draw():
+        if shared == "iterator":
+            return next(numbers[0])
         if shared == "list":
             log.append(0)
         box.value += shared == "object"
@@ -90,6 +108,7 @@ def test_examples_that_share_other_state_run_in_order_and_are_reported(shared):
     def reset():
         random.seed(0)
         log.clear()
+        numbers[:] = [iter(range(99))] if shared == "iterator" else []
         box.value = 0
 
     report = assert_like_loop(function, WORDS, decoder.parameters(), reset=reset)

@@ -48,7 +48,7 @@ def cell(module_class: _ModuleClass) -> _ModuleClass:
     Its `forward` must depend only on its arguments, its parameters and settings that stay fixed during `batch_map`. It
     must change nothing, and never ask for a tensor's value. A subclass that overrides `forward` is not marked.
     """
-    module_class._autobatch_cell = True  # type: ignore[assignment]
+    module_class._autobatch_cell = True  # type: ignore[attr-defined]
     return module_class
 
 

@@ -19,7 +19,7 @@ def settle_results(recorder: Recorder, results: list[Any]) -> list[Any]:
     # These run apart from the results, so that a NaN among them cannot reach the results' gradients.
     recorder.aliases.drop_unheld_promoted()
     recorder.aliases.settle_all()
-    for module in recorder.modules.changed.values():
+    for module, _ in recorder.modules.assigned.values():
         for attributes in (vars(module), module._buffers):
             for name, value in attributes.items():
                 if type(value) in (Settled, tuple):

@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType
@@ -26,7 +26,7 @@ class Snapshot:
 
     def __init__(self, function: Any) -> None:
         self._states: dict[int, tuple[Any, Any]] = {}
-        queue = deque([function, random._inst, np.random.mtrand._rand])  # type: ignore[attr-defined]
+        queue = deque([function, random._inst, np.random.mtrand._rand])
         with torch._C.DisableTorchFunction():
             while queue and len(self._states) < _MOST_OBJECTS:
                 item = queue.popleft()
@@ -35,23 +35,30 @@ class Snapshot:
                     self._states[id(item)] = (item, state)
                     queue.extend(state.values() if type(state) is dict else ())
 
-    def changes(self) -> tuple[list[Attribute], str | None]:
-        """The attributes of modules that were set since, and a description of any other change."""
+    def changes(self, assigned: Mapping[int, tuple[nn.Module, set[str]]]) -> tuple[list[Attribute], str | None]:
+        """The attributes of modules that were set since, and a description of any other change.
+
+        `assigned` has attributes that are known to have been set, if only to the values that they had.
+        """
         attributes: list[Attribute] = []
-        with torch._C.DisableTorchFunction():
-            for item, before in self._states.values():
-                after = _state_of(item)
-                if type(before) is not dict:
-                    names = [] if before == after else ["state"]
-                else:
-                    names = [
-                        name for name in before | after if _differ(before.get(name, _ABSENT), after.get(name, _ABSENT))
-                    ]
-                if names and isinstance(item, nn.Module) and not any(hasattr(type(item), name) for name in names):
-                    attributes += [(item, name) for name in names]
-                elif names:
-                    return [], f"a {type(item).__name__} ({names[0]})"
+        for identity, (item, before) in self._states.items():
+            with torch._C.DisableTorchFunction():
+                names = _changed(before, _state_of(item)) | (assigned[identity][1] if identity in assigned else set())
+            if isinstance(item, nn.Module) and all(_is_own_attribute(item, name) for name in names):
+                attributes += [(item, name) for name in sorted(names)]
+            elif names:
+                return [], f"a {type(item).__name__} ({min(map(str, names))})"
         return attributes, None
+
+
+def _is_own_attribute(module: nn.Module, name: str) -> bool:
+    return name in vars(module) and not hasattr(type(module), name)
+
+
+def _changed(before: Any, after: Any) -> set[Any]:
+    if type(before) is not dict:
+        return set() if before == after else {"its state"}
+    return {name for name in before | after if _differ(before.get(name, _ABSENT), after.get(name, _ABSENT))}
 
 
 def _differ(before: Any, after: Any) -> bool:
@@ -68,6 +75,10 @@ def _state_of(item: Any) -> Any:
         return dict(enumerate(islice(item, _MOST_ITEMS))) | {"length": len(item)}
     if issubclass(type(item), Tensor):
         return None if item.is_inference() else item._version
+    if isinstance(item, np.ndarray):
+        return item.flat[:_MOST_OBJECTS].tobytes()
+    if isinstance(item, Iterator):
+        return object()  # there is no telling whether it has moved on
     if isinstance(item, random.Random):
         return None if isinstance(item, random.SystemRandom) else item.getstate()
     if isinstance(item, np.random.Generator | np.random.RandomState):

@@ -11,6 +11,8 @@ import torch
 
 from xnmt_like.autobatch.thread_state import State
 
+shares_memory: Callable[[torch.Tensor, torch.Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
+
 
 class Kind:
     """The static properties of a value. Kinds are interned, so that they hash and compare by identity."""
@@ -128,6 +130,11 @@ def name_of(function: Callable[..., Any]) -> str:
         descriptor = function.__self__  # type: ignore[attr-defined]
         return getattr(descriptor, "fget", descriptor).__name__
     return name
+
+
+def names(text: str) -> frozenset[str]:
+    """Keeps long lists of names readable."""
+    return frozenset(text.split())
 
 
 def rebuild(sequence: Any, items: list[Any]) -> Any:

@@ -71,7 +71,7 @@ class Baseline:
         extra_modes = torch._C._len_torch_function_stack() - self._function_modes
         modes = [torch._C._pop_torch_function_stack() for _ in range(extra_modes)]
         try:
-            with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+            with torch._C._EnableTorchFunction():
                 return function()
         finally:
             for mode in reversed(modes):

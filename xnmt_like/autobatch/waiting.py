@@ -1,8 +1,8 @@
 """Runs each example in a greenlet, so that one which asks for a value can wait until the others have asked too.
 
-Taking turns like that is wrong for code that keeps state outside the example. So the first example that has to wait, and
-the one after it, are *scouts*: they run to their ends alone. If they only set attributes of modules, each example gets
-its own. If they changed anything else, the rest run one after another as well.
+Taking turns like that is wrong for code that keeps state outside the example. So the first example that has to wait,
+and the one after it, are *scouts*: they run to their ends alone. If they only set attributes of modules, each example
+gets its own. If they changed anything else, the rest run one after another as well.
 """
 
 import contextvars
@@ -34,7 +34,8 @@ class Example(greenlet):
     def __init__(self, driver: "Driver", example: Any) -> None:
         super().__init__()
         self.gr_context = contextvars.copy_context()
-        self.recorder, self.recall = driver.recorder, driver.recall
+        self.recorder: Recorder | None = driver.recorder
+        self.recall = driver.recall
         self.attributes: dict[Attribute, Any] = {}  # those that it set on modules, while another example runs
         self.request: Request | None = None  # None while it waits for the examples before it to end
         self.result: Any = None
@@ -115,7 +116,7 @@ class Driver:
 
     def _answer_scout(self, scout: Example, ids: Sequence[int], kinds: Sequence[Kind]) -> list[Tensor]:
         """Nothing can join the scout's calls, so from here on it runs as it would without the batcher."""
-        recorder, scout.recorder = scout.recorder, None
+        recorder, scout.recorder = self.recorder, None
         try:
             recorder.is_off = True
             tensors = self._executor.values_of(ids, kinds)
@@ -128,10 +129,13 @@ class Driver:
 
     def _learn_from_scouts(self, snapshot: Snapshot) -> None:
         self._snapshot = None
-        attributes, other_change = ([], "a weight") if self.recorder.changed_weights else snapshot.changes()
+        attributes, other_change = (
+            ([], "a weight") if self.recorder.changed_weights else snapshot.changes(self.recorder.modules.assigned)
+        )
         if other_change is None:
             self.recorder.is_off = False
             self.recorder.modules.forget()
+            self.recorder.modules.volatile = {id(module) for module, _ in attributes}
             self._private = {
                 (module, name): vars(module).pop(name) for module, name in attributes if name in vars(module)
             }

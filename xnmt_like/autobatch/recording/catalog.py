@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from xnmt_like.autobatch.rules import Mapped, Once, choose_rule, has_rule
-from xnmt_like.autobatch.signatures import INT, Kind, Signature, Site, Slot, map_leaves
+from xnmt_like.autobatch.signatures import INT, Kind, Signature, Site, Slot, map_leaves, shares_memory
 from xnmt_like.autobatch.vectorize import vectorized
 
 _MOST_SIGNATURES = 50_000
@@ -102,7 +102,7 @@ class Catalog:
             signature.reason = "gives no plain tensor"
             return False
         tensors = [(index, operand) for index, operand in enumerate(operands) if isinstance(operand, Tensor)]
-        bases = {index for output in outputs for index, operand in tensors if torch._C._is_alias_of(operand, output)}
+        bases = {index for output in outputs for index, operand in tensors if shares_memory(operand, output)}
         if len(bases) > 1:
             signature.reason = "takes views of several tensors"
             return False
@@ -201,7 +201,7 @@ def _versions(operands: list[Any]) -> list[int]:
 
 
 def _vectorizes(signature: Signature, operands: list[Any]) -> bool:
-    """vmap refuses what asks for a value or has a shape that depends on one, so passing also proves the shapes fixed."""
+    """vmap refuses what asks for a value or has a shape that depends on one, so this proves the shapes fixed."""
     if any(kind.is_number for kind in signature.operands):
         return False
     all_shared = all(kind.shared for kind in signature.operands)

@@ -35,7 +35,7 @@ class _TracingHost:
     def call(self, original: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any, frame: FrameType) -> Any:
         return original(module, *args, **kwargs)
 
-    def before_change(self, module: nn.Module) -> NoReturn:
+    def before_assignment(self, module: nn.Module, name: str) -> NoReturn:
         raise _NotACell
 
 
@@ -50,7 +50,7 @@ def trace(recorder: Recorder, original: Callable[..., Any], module: nn.Module, s
     example.recorder = tracer
     try:
         with torch._C.DisableTorchFunction(), randomness_kept(signature.operands) as drew_numbers:
-            with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+            with torch._C._EnableTorchFunction():
                 result = original(module, *fill(signature.args, inputs), **fill(signature.kwargs, inputs))
             if drew_numbers():  # as by `torch.randn`, whose result would become a constant
                 return False

@@ -1,7 +1,7 @@
 """Calls of modules that declare a batched form."""
 
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -34,7 +34,7 @@ class FormRunner:
     def complete(self, signature: Signature, catalog: Catalog) -> None:
         """Gives the signature its outputs, its runner and its key."""
         bound = _parameters(type(self._module).forward).bind(None, *signature.args, **signature.kwargs)
-        ragged = {name: bound.arguments.get(name) for name in self._form.ragged}
+        ragged: dict[str, Any] = {name: bound.arguments.get(name) for name in self._form.ragged}
         signature.ragged = {slot.index for slot in leaves(ragged) if type(slot) is Slot}
         shapes = tuple(kind.shape[index in signature.ragged :] for index, kind in enumerate(signature.operands))
         types = tuple((kind.dtype, kind.device) for kind in signature.operands)
@@ -104,7 +104,7 @@ def _as_ragged(batch: Batch) -> Ragged:
     return Ragged(batch.rows(*layout.largest[1:]), layout.shapes[:, 0].tolist())
 
 
-def settings_of(module: nn.Module) -> Hashable:
+def settings_of(module: nn.Module) -> tuple[Any, ...]:
     """All that may decide the shapes and types of the outputs, without keeping the module alive."""
     with torch._C.DisableTorchFunction():
         return id(module), tuple(

@@ -19,7 +19,7 @@ def shape_of(tensor: Any) -> torch.Size:
 
 
 def as_operands(recorder: Recorder, shape: torch.Size, index: Any) -> Any:
-    """The index with its integers as operands, if it only picks along the leading dimensions. Else the index as it is."""
+    """The index with its integers as operands, if it only picks along the leading dimensions."""
     if type(index) is int and shape and -shape[0] <= index < shape[0]:
         return (recorder.number(index % shape[0]),)
     index = _without_mask(recorder, shape, index)

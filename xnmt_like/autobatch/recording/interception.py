@@ -116,7 +116,7 @@ def _module_setattr(original: Callable[..., None]) -> Callable[..., None]:
     def __setattr__(module: nn.Module, name: str, value: Any) -> None:
         recorder = getattr(getcurrent(), "recorder", None)
         if recorder is not None and _mode_enabled():
-            recorder.modules.before_change(module)
+            recorder.modules.before_assignment(module, name)
         original(module, name, value)
 
     return __setattr__

@@ -96,7 +96,7 @@ class Settled(StandIn):
     """Stands for a real tensor, and hands everything on to it.
 
     It is a lazy value that has been computed, or the result of `torch.tensor(3)`. Making that tensor takes longer than
-    recording its use, so it is made only if it is needed as more than an operand. Until then `kind` and `id` describe it.
+    recording its use, so it is made only if it is needed as more than an operand. Until then it has a `kind`.
     """
 
     __slots__ = ()
@@ -187,14 +187,14 @@ def _adopt_tensor_interface() -> None:
     left_out = (set(dir(StandIn)) - from_object) | {"__dict__", "__weakref__", "__torch_function__"}
     left_out |= {"__torch_dispatch__", "__cuda_array_interface__", "__annotations__", "__dlpack__"}
     for name in set(dir(Tensor)) - left_out:
-        member = inspect.getattr_static(Tensor, name)
+        member: Any = inspect.getattr_static(Tensor, name)
         if name.startswith("__") and callable(member):
             setattr(Settled, name, _forwarding(name))
         if name in ("requires_grad", "data", "grad"):
             setattr(Settled, name, _forwarding_property(name))
         if name in vars(Lazy):
             continue
-        if inspect.isdatadescriptor(member):
+        if hasattr(member, "__set__"):
             setattr(Lazy, name, _property(member.__get__))
         elif callable(member):
             setattr(Lazy, name, _method(getattr(Tensor, name)))

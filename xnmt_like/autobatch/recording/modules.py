@@ -14,7 +14,7 @@ from xnmt_like.autobatch.recording.catalog import parse_key, type_key
 from xnmt_like.autobatch.recording.cells import trace
 from xnmt_like.autobatch.recording.forms import FormRunner, settings_of
 from xnmt_like.autobatch.recording.lazy import Lazy, Settled
-from xnmt_like.autobatch.recording.purity import Guard, guards_of_purity, has_hooks
+from xnmt_like.autobatch.recording.purity import Guard, guards_of_purity, has_hooks, is_stock
 from xnmt_like.autobatch.recording.recorder import Args, Recorder, Unrecordable
 from xnmt_like.autobatch.recording.routes import record
 from xnmt_like.autobatch.signatures import Reference, Signature, Slot, leaves
@@ -23,7 +23,7 @@ from xnmt_like.autobatch.signatures import Reference, Signature, Slot, leaves
 class _Plan:
     """What was found out about a module. It lasts for one `batch_map` at most, since hooks and settings may change."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, is_steady: bool) -> None:
         self.module = module
         self.signatures: dict[tuple[Any, ...], Signature] = {}
         self.form: FormRunner | None = None
@@ -32,18 +32,21 @@ class _Plan:
         self.traced_shapes: dict[str, list[torch.Size]] = {}
         self.is_one_call = False
         form = find_batched_form(type(module))
-        guards = [] if form or self.is_marked else guards_of_purity(module)
-        if guards is not None and not has_hooks(module) and not _holds_lazy_values(module):
+        guards = None if not is_steady else [] if form or self.is_marked else guards_of_purity(module)
+        if guards is not None:
             self.is_one_call, self.guards = True, guards
             self.form = FormRunner(module, form) if form else None
         self.takes_any_shape = self.is_marked or self.form is not None
+        # As a cell, the module of `nn.ReLU()(x)` would be new in each call, and alike to no other.
+        self.is_one_operation = is_stock(type(module)) and not module._parameters and not module._modules
         self.linear = (module.weight, module.bias) if type(module) is nn.Linear else None
 
 
 class Modules:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.changed: dict[int, nn.Module] = {}  # their attributes may hold lazy values
+        self.assigned: dict[int, tuple[nn.Module, set[str]]] = {}  # the attributes that examples have set
+        self.volatile: set[int] = set()  # the modules whose attributes differ between the examples that take turns
         self._plans: dict[int, _Plan] = {}
         self._parts: set[int] = set()  # of the modules whose calls are recorded as one
         self._form_parts: set[int] = set()
@@ -55,11 +58,13 @@ class Modules:
     ) -> Any:
         if RemovableHandle.next_id != self._hooks_registered:
             self._hooks_registered = RemovableHandle.next_id
-            self.before_change(None)
+            self._before_change(None)
         plan = self._plans.get(id(module)) or self._plan(module)
         if not plan.is_one_call:
             return original(module, *args, **kwargs)
-        if not plan.takes_any_shape and args and type(args[0]) is Lazy and not args[0].kind.is_vector:
+        if plan.is_one_operation or (
+            not plan.takes_any_shape and args and type(args[0]) is Lazy and not args[0].kind.is_vector
+        ):
             if plan.linear is not None and len(args) == 1 and not kwargs:
                 return record(self._recorder, functional.linear, (args[0], *plan.linear), None, frame)
             return module.forward(*args, **kwargs)
@@ -86,10 +91,12 @@ class Modules:
             return module.forward(*args, **kwargs)
         return recorder.emit(signature, ids)
 
-    def before_change(self, module: nn.Module | None) -> None:
+    def before_assignment(self, module: nn.Module, name: str) -> None:
+        self.assigned.setdefault(id(module), (module, set()))[1].add(name)
+        self._before_change(module)
+
+    def _before_change(self, module: nn.Module | None) -> None:
         """A module, or any if None, is about to change."""
-        if module is not None:
-            self.changed[id(module)] = module
         if self._form_parts and (module is None or id(module) in self._form_parts):
             # A form reads its module when the group runs, whereas a cell's trace already holds all it read.
             self._recorder.aliases.settle_all()
@@ -102,18 +109,22 @@ class Modules:
         self._references.clear()
 
     def _plan(self, module: nn.Module) -> _Plan:
-        plan = self._plans[id(module)] = _Plan(module)
+        plan = self._plans[id(module)] = _Plan(module, self._is_steady(module))
         if plan.is_one_call:
             self._parts.update(map(id, module.modules()))
         if plan.form:
             self._watch(module)
         return plan
 
+    def _is_steady(self, module: nn.Module) -> bool:
+        is_volatile = not self.volatile.isdisjoint(map(id, module.modules()))
+        return not (is_volatile or has_hooks(module) or _holds_lazy_values(module))
+
     def _refer(self, argument: Any) -> Any:
         if not issubclass(type(argument), nn.Module):
             return argument
         if id(argument) not in self._references:
-            if has_hooks(argument) or _holds_lazy_values(argument):
+            if not self._is_steady(argument):
                 raise Unrecordable(f"takes a {type(argument).__name__} that has hooks or holds values")
             self._references[id(argument)] = Reference(argument, settings_of(argument))
             self._watch(argument)

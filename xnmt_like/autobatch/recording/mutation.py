@@ -15,14 +15,14 @@ from torch import Tensor
 from xnmt_like.autobatch.recording.eager import lazies_in, run_alone
 from xnmt_like.autobatch.recording.lazy import Lazy, Settled
 from xnmt_like.autobatch.recording.recorder import Args, Kwargs, Recorder, Unrecordable
-from xnmt_like.autobatch.signatures import leaves, name_of
+from xnmt_like.autobatch.signatures import leaves, name_of, names
 
 _OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "div": "div", "pow": "pow"}
 _OPERATORS |= {name: f"__{name}__" for name in ("floordiv", "mod", "and", "or", "xor", "lshift", "rshift")}
 _AUGMENTED = {f"__i{name}__": plain for name, plain in _OPERATORS.items()}
-_CHANGE_METADATA = frozenset(
+_CHANGE_METADATA = names(
     "requires_grad_ detach_ squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ resize_ resize_as_ set_ as_strided_ "
-    "share_memory_ apply_ map_ map2_ __set__ __delete__".split()
+    "share_memory_ apply_ map_ map2_ __set__ __delete__"
 )
 _STORAGE_USERS = 2  # of a tensor that has no views: the tensor, and the storage object through which we ask
 

@@ -17,11 +17,12 @@ from torch.nn import functional
 from torch.nn.modules import module as torch_module
 
 from xnmt_like.autobatch.declarations import find_batched_form, is_marked_cell
+from xnmt_like.autobatch.signatures import names
 
 _IMMUTABLE = (int, float, bool, str, type(None), torch.dtype, torch.device)
-_BUILTINS = frozenset(
+_BUILTINS = names(
     "abs all any bool enumerate float int isinstance len list max min range reversed sum super tuple zip "
-    "AssertionError NotImplementedError RuntimeError TypeError ValueError".split()
+    "AssertionError NotImplementedError RuntimeError TypeError ValueError"
 )
 _LIBRARIES = (torch, nn, functional, math)
 _FORBIDDEN_OPERATIONS = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_")
@@ -70,9 +71,9 @@ class _Check:
         if not all(self._part_passes(part) for part in self._parts):
             return False
         checked: set[str] = set()
-        while names := self._attributes - checked:  # a method that is found may read further names
-            checked |= names
-            if not all(self._attribute_passes(part, name) for name in names for part in self._parts):
+        while found := self._attributes - checked:  # a method that is found may read further names
+            checked |= found
+            if not all(self._attribute_passes(part, name) for name in found for part in self._parts):
                 return False
         members = [vars(library)[name] for library in self._libraries for name in checked if name in vars(library)]
         return all(member in _LIBRARIES if type(member) is ModuleType else _is_operation(member) for member in members)
@@ -80,10 +81,10 @@ class _Check:
     def _part_passes(self, part: nn.Module) -> bool:
         if is_marked_cell(type(part)):
             return True
-        if _is_stock(type(part)):
+        if is_stock(type(part)):
             settings = (value for name, value in vars(part).items() if name not in _MODULE_INTERNALS)
             return all(is_setting(value) or _is_operation(value) for value in settings)
-        own_classes = [cls for cls in type(part).__mro__[:-1] if not _is_stock(cls)]
+        own_classes = [cls for cls in type(part).__mro__[:-1] if not is_stock(cls)]
         special = (
             name for cls in own_classes for name, member in vars(cls).items() if name[:2] == "__" and callable(member)
         )
@@ -96,7 +97,7 @@ class _Check:
             if name not in vars(cls):
                 continue
             member = vars(cls)[name]
-            if _is_stock(cls):
+            if is_stock(cls):
                 if name not in _TENSOR_METHODS_OF_MODULE:
                     return False
             elif is_setting(member):
@@ -111,12 +112,12 @@ class _Check:
         if function in self._functions:
             return True
         self._functions.add(function)
-        names = _names_read(function.__code__)
+        found = _names_read(function.__code__)
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        if names is None or not is_setting(defaults):
+        if found is None or not is_setting(defaults):
             return False
-        self._attributes |= names.attributes
-        return all(self._global_passes(function.__globals__, name) for name in sorted(names.globals))
+        self._attributes |= found.attributes
+        return all(self._global_passes(function.__globals__, name) for name in sorted(found.globals))
 
     def _global_passes(self, namespace: dict[str, Any], name: str) -> bool:
         if name not in namespace:
@@ -129,7 +130,7 @@ class _Check:
         return _is_operation(value) or self._function_passes(value)
 
 
-def _is_stock(cls: type) -> bool:
+def is_stock(cls: type) -> bool:
     return cls.__module__.startswith("torch.nn.modules.")
 
 
@@ -146,7 +147,8 @@ def _is_operation(value: Any) -> bool:
 @lru_cache(maxsize=1024)
 def _names_read(code: CodeType) -> _Names | None:
     """None if the code, or a function inside it, writes to anything but its local variables."""
-    globals_, attributes = set(), set()
+    globals_: set[str] = set()
+    attributes: set[str] = set()
     for instruction in dis.get_instructions(code):
         if instruction.opname.startswith(_FORBIDDEN_OPERATIONS):
             return None

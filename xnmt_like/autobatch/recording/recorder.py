@@ -232,7 +232,7 @@ class Recorder:
         return lazy
 
     def _copy(self, tensor: Tensor) -> Lazy:
-        """The user may change the tensor before the call runs, so it is copied, once for as long as it stays as it is."""
+        """The user may change the tensor before the call runs, so it is copied, once for each of its states."""
         version = -1 if tensor.is_inference() else tensor._version
         known = self._copies.get(id(tensor))
         if known is not None and known[1] == version and self._is_unchanged(tensor, known[2]):

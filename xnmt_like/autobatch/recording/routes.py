@@ -14,13 +14,13 @@ from xnmt_like.autobatch.recording.lazy import Lazy, unwrap
 from xnmt_like.autobatch.recording.mutation import change, change_now, changes_in_place, record_change
 from xnmt_like.autobatch.recording.recorder import Args, Kwargs, Recorder, Unrecordable
 from xnmt_like.autobatch.rules.indexing import with_item
-from xnmt_like.autobatch.signatures import leaves, map_leaves, name_of
+from xnmt_like.autobatch.signatures import leaves, map_leaves, name_of, names
 
 Route = Callable[[Recorder, Any, Args, Kwargs, FrameType], Any]
 
-_KNOWN_FROM_KIND = frozenset(
+_KNOWN_FROM_KIND = names(
     "shape dtype device ndim is_cuda is_cpu requires_grad layout is_nested is_sparse is_quantized is_meta is_mkldnn "
-    "size dim numel is_floating_point is_complex ndimension nelement".split()
+    "size dim numel is_floating_point is_complex ndimension nelement"
 )
 
 
@@ -139,7 +139,7 @@ def _alone(reason: str) -> Route:
 
 
 def _watch_gradient(recorder: Recorder, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
-    """A hook on a value sees the gradient from its later uses, which go through the real tensor, but no earlier ones."""
+    """A hook sees the gradient from a value's later uses, which go through the real tensor, but no earlier ones."""
     for lazy in lazies_in(recorder, args[:1]):
         if lazy.id in recorder.operands:
             raise RuntimeError(f"Under batch_map, call {name_of(function)}() on a value before using that value.")
@@ -156,8 +156,8 @@ def _differentiate(recorder: Recorder, function: Any, args: Args, kwargs: Kwargs
     return run_alone(recorder, function, args, kwargs, frame, "computes gradients")
 
 
-def _names(route: Route, names: str) -> dict[str, Route]:
-    return dict.fromkeys(names.split(), route)
+def _names(route: Route, text: str) -> dict[str, Route]:
+    return dict.fromkeys(names(text), route)
 
 
 _ROUTES: dict[str, Route] = {

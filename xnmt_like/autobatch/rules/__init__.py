@@ -14,12 +14,13 @@ __all__ = ["Mapped", "Once", "choose_rule", "has_rule"]
 
 _OPERATORS = "add sub mul div truediv floordiv mod pow and or xor"
 _POINTWISE = (
-    "abs acos add addcdiv addcmul asin atan atan2 bfloat16 bool ceil celu clamp clamp_max clamp_min clip clone cos cosh "
-    "detach div divide double dropout elu eq erf exp expm1 fill float floor fmod ge gelu gt half hardsigmoid hardswish "
-    "hardtanh int isfinite isinf isnan le leaky_relu lerp log log10 log1p log2 log_sigmoid logaddexp logical_and "
-    "logical_not logical_or logit long lt masked_fill maximum minimum mish mul multiply nan_to_num ne neg negative pow "
-    "reciprocal relu relu6 remainder round rsqrt rsub selu sigmoid sign silu sin sinh softplus softsign sqrt square "
-    "sub subtract tan tanh true_divide where xlogy __neg__ __abs__ __invert__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ "
+    "abs acos add addcdiv addcmul asin atan atan2 bfloat16 bool ceil celu clamp clamp_max clamp_min clip clone cos "
+    "cosh detach div divide double dropout elu eq erf exp expm1 fill float floor fmod ge gelu gt half hardsigmoid "
+    "hardswish hardtanh int isfinite isinf isnan le leaky_relu lerp log log10 log1p log2 log_sigmoid logaddexp "
+    "logical_and logical_not logical_or logit long lt masked_fill maximum minimum mish mul multiply nan_to_num ne neg "
+    "negative pow reciprocal relu relu6 remainder round rsqrt rsub selu sigmoid sign silu sin sinh softplus softsign "
+    "sqrt square sub subtract tan tanh true_divide where xlogy __neg__ __abs__ __invert__ __eq__ __ne__ __lt__ __le__ "
+    "__gt__ __ge__ "
 ) + " ".join(f"__{name}__ __r{name}__" for name in _OPERATORS.split())
 
 _BILINEAR = Padded(0)
@@ -29,12 +30,14 @@ _TABLE: list[tuple[str, list[Rule]]] = [
     (_POINTWISE, [pointwise.Elementwise(), pointwise.Broadcasting()]),
     ("max min", [pointwise.OfTwo()]),
     ("to type", [pointwise.Conversion()]),
-    ("linear layer_norm rms_norm", [pointwise.RowByRow()]),
+    ("linear", [layers.Linear()]),
+    ("layer_norm rms_norm", [pointwise.RowByRow()]),
     ("matmul __matmul__ mm mv dot", [pointwise.RowByRow(), layers.WeightsTimesVector()]),
     (
-        "matmul __matmul__ __rmatmul__ mm mv dot bmm outer inner linear bilinear addmm addmv baddbmm diag diagonal trace",
+        "matmul __matmul__ __rmatmul__ mm mv dot bmm outer inner linear bilinear",
         [_BILINEAR],
     ),
+    ("addmm addmv baddbmm diag diagonal trace", [_BILINEAR]),
     ("einsum", [layers.Einsum(0)]),
     ("sum cumsum any norm linalg_norm linalg_vector_norm normalize", [reductions.Reduction(0)]),
     ("prod all", [reductions.Reduction(1)]),

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from xnmt_like.autobatch.rules.base import Padded, Rule, broadcast_pattern, others_are_shared
+from xnmt_like.autobatch.rules.pointwise import RowByRow
+from xnmt_like.autobatch.rules.products import LARGE_WEIGHT, linear
 from xnmt_like.autobatch.running.batches import Batch, as_index, spans
 from xnmt_like.autobatch.running.groups import Group
 from xnmt_like.autobatch.signatures import Signature, Slot, fill, leaves
@@ -45,6 +47,16 @@ class EmbeddingBag(Rule):
         return [group.packed(group.signature.function(words.rows(), weight.common, **options))]
 
 
+class Linear(RowByRow):
+    def run(self, group: Group) -> Sequence[Batch]:
+        rows, *weights = group.operands()
+        width = group.signature.operands[0].shape[-1]
+        return [group.packed(linear(group, rows.rows(width), *(batch.common for batch in weights)))]
+
+    def key(self, signature: Signature) -> Hashable:
+        return super().key(signature) if "weight" not in signature.kwargs else None
+
+
 class WeightsTimesVector(Rule):
     """`weight @ x`"""
 
@@ -55,7 +67,7 @@ class WeightsTimesVector(Rule):
         return () if weight.shared and len(weight.shape) == 2 and len(vector.shape) == 1 else None
 
     def run(self, group: Group) -> Sequence[Batch]:
-        return [group.packed(torch.nn.functional.linear(group.operand(1).stacked(), group.operand(0).common))]
+        return [group.packed(linear(group, group.operand(1).stacked(), group.operand(0).common))]
 
 
 class RecurrentCell(Rule):
@@ -68,7 +80,19 @@ class RecurrentCell(Rule):
     def run(self, group: Group) -> Sequence[Batch]:
         inputs = 1 + len(group.signature.outputs)
         operands = [b.rows(b.layout.width) if i < inputs else b.common for i, b in enumerate(group.operands())]
-        return [group.packed(output, index) for index, output in enumerate(leaves(group.signature.call(operands)))]
+        if group.signature.name == "lstm_cell" and operands[3].numel() >= LARGE_WEIGHT and operands[0].is_cpu:
+            result = _lstm_step(group, *operands)
+        else:
+            result = group.signature.call(operands)
+        return [group.packed(output, index) for index, output in enumerate(leaves(result))]
+
+
+def _lstm_step(group: Group, inputs: Tensor, h: Tensor, c: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
+    """`torch.lstm_cell`, with our own products."""
+    gates = linear(group, inputs, *weights[0::2]) + linear(group, h, *weights[1::2])
+    write, keep, candidate, read = gates.chunk(4, 1)
+    c = torch.addcmul(keep.sigmoid() * c, write.sigmoid(), candidate.tanh())
+    return read.sigmoid() * c.tanh(), c
 
 
 class Recurrent(Rule):

@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.autograd import Function
 
 from xnmt_like.autobatch.running.batches import as_index
+from xnmt_like.autobatch.running.passes import PerPass
+from xnmt_like.autobatch.signatures import shares_memory
 
 _FIRST_ELEMENTS = 1 << 20  # memory that is never touched costs nothing
 
@@ -46,19 +48,10 @@ class Arena:
         return _apply_gather((self._gradients, self._buffer, index), *tokens)
 
 
-class _Gradients:
-    """The gradient of an arena, for each backward pass that is under way."""
+class _Gradients(PerPass[Tensor]):
+    """The gradient of an arena. Autograd's nodes hold this rather than the arena, whose buffer can then be freed."""
 
-    def __init__(self) -> None:
-        self.rows = 0
-        self._of_pass: dict[int, Tensor] = {}
-
-    def current(self, like: Tensor | None = None) -> Tensor:
-        this_pass = torch._C._current_graph_task_id()
-        if this_pass not in self._of_pass and like is not None:
-            self._of_pass[this_pass] = like.new_zeros((self.rows, like.shape[1]))
-            torch.autograd.Variable._execution_engine.queue_callback(lambda: self._of_pass.pop(this_pass))
-        return self._of_pass[this_pass]
+    rows = 0
 
 
 class _Deposit(Function):
@@ -90,11 +83,11 @@ class _Gather(Function):
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
             return (None,) * (1 + ctx.tokens)
-        total = ctx.gradients.current(gradient)
-        total.index_add_(0, ctx.index, gradient.clone() if torch._C._is_alias_of(total, gradient) else gradient)
+        total = ctx.gradients.current_or(lambda: gradient.new_zeros((ctx.gradients.rows, gradient.shape[1])))
+        total.index_add_(0, ctx.index, gradient.clone() if shares_memory(total, gradient) else gradient)
         return None, *[gradient.new_empty(0)] * ctx.tokens
 
 
 # `Function.apply` spends longer on looking for functorch's wrappers than these functions take.
-_apply_deposit = super(Function, _Deposit).apply  # type: ignore[misc]
-_apply_gather = super(Function, _Gather).apply  # type: ignore[misc]
+_apply_deposit = super(Function, _Deposit).apply
+_apply_gather = super(Function, _Gather).apply

@@ -13,6 +13,8 @@ from xnmt_like.autobatch.signatures import Kind
 
 Shape = tuple[int, ...]
 
+_unbind_copy: Any = torch.unbind_copy  # unlike views, its results may be changed in place
+
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """start, start + 1, ... for each span, one span after another."""
@@ -156,7 +158,7 @@ class Batch:
         """A new tensor for each call."""
         layout = self.layout
         if layout.is_even:
-            return list(torch.unbind_copy(self.stacked()))  # type: ignore[arg-type]
+            return list(_unbind_copy(self.stacked()))
         pieces = self.rows().split(layout.numels.tolist())
         return [piece.view(shape).clone() for piece, shape in zip(pieces, layout.shapes.tolist(), strict=True)]
 
