@@ -26,3 +26,10 @@ autobatch:
   train: !AutobatchTrainingRegimen
     batcher: {batch_size: 1}
     update_every: 64
+
+manual-dynet:  # these two need the extra `dynet`
+  exp_global: {backend: dynet}
+
+autobatch-dynet:
+  extends: autobatch
+  exp_global: {backend: dynet}

@@ -31,3 +31,7 @@ autobatch:
   train: !AutobatchTrainingRegimen
     batcher: {batch_size: 1}
     update_every: 64
+
+autobatch-dynet:  # needs the extra `dynet`
+  extends: autobatch
+  exp_global: {backend: dynet}

@@ -157,7 +157,7 @@ def test_the_worker_outlasts_ctrl_c_but_not_its_parent(recipe, tmp_path, ending)
 
 
 def test_a_fault_in_the_worker_is_quoted():
-    worker = WorkerProcess(memory=2, strategy=0)
+    worker = WorkerProcess(memory=2, autobatch=False)
     with pytest.raises(WorkerError, match=r"failed: TypeError: .*missing"):
         worker.call("start")
     worker.close()

@@ -22,9 +22,6 @@ from xnmt_like.nn.transforms import AuxNonLinear, Linear, NonLinear
 
 Description = dict[str, Any]
 
-# The strategies of DyNet's autobatcher. By agenda, each sentence's attention splits the groups of the steps after it.
-_BY_AGENDA, _BY_DEPTH = 1, 2
-
 
 def refusal(option: str, finding: str, remedy: str) -> OptionError:
     return OptionError(option, f"The DyNet backend {finding}. {remedy}, or set exp_global.backend: torch.")
@@ -47,9 +44,9 @@ class Blueprint:
         require_class("model", model, DefaultTranslator, TreeLSTMClassifier)
         self.encode: Callable[[Any], Any]  # an example, as the worker takes it
         if isinstance(model, DefaultTranslator):
-            self.model, self.encode, self.strategy = self._translator(model), _encode_pair, _BY_DEPTH
+            self.model, self.encode = self._translator(model), _encode_pair
         else:
-            self.model, self.encode, self.strategy = self._tree_lstm(model), _encode_tree, _BY_AGENDA
+            self.model, self.encode = self._tree_lstm(model), _encode_tree
 
     def _tree_lstm(self, model: Any) -> Description:
         return {

@@ -30,7 +30,7 @@ class DynetEngine:
         self._has_gradients = self._modules_are_behind = False
         autobatch = isinstance(regimen, AutobatchTrainingRegimen)
         logger.info("DyNet trains on one CPU thread, with %s batching.", "its automatic" if autobatch else "manual")
-        self._worker = WorkerProcess(memory=memory, strategy=self._blueprint.strategy if autobatch else 0)
+        self._worker = WorkerProcess(memory=memory, autobatch=autobatch)
         try:
             self._worker.call(
                 "start",

@@ -25,12 +25,11 @@ class WorkerError(XnmtLikeError):
 class WorkerProcess:
     """A child process with DyNet settings of its own. It ends when its input closes, and so with this process."""
 
-    def __init__(self, *, memory: int, strategy: int) -> None:
-        """`memory` is in megabytes. `strategy` is that of DyNet's autobatcher, which 0 turns off."""
+    def __init__(self, *, memory: int, autobatch: bool) -> None:
         self._memory = memory
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  # a pipe could fill up and block the worker
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "xnmt_like.dynet_backend.worker", str(memory), str(strategy)],
+            [sys.executable, "-P", "-m", "xnmt_like.dynet_backend.worker", str(memory), str(int(autobatch))],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # a checkout need not be installed
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Serves one engine: `python -m xnmt_like.dynet_backend.worker MEGABYTES STRATEGY`."""
+"""Serves one engine: `python -m xnmt_like.dynet_backend.worker MEGABYTES AUTOBATCH`."""
 
 import os
 import signal
@@ -9,8 +9,12 @@ import dynet_config
 
 from xnmt_like.dynet_backend.messages import receive, send
 
+# Of the autobatcher's strategies, this is the faster for both models. Under the default, by agenda, each sentence's
+# attention splits the groups of the steps after it.
+_BY_DEPTH = 2
 
-def main(megabytes: int, strategy: int) -> None:
+
+def main(megabytes: int, autobatch: int) -> None:
     # A job scheduler signals every process. The parent needs this one to finish the update and hand over the weights.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -19,7 +23,7 @@ def main(megabytes: int, strategy: int) -> None:
 
     # The pools are for values, gradients, parameters and scratch work. The last two grow by themselves.
     half = max(1, megabytes // 2)
-    dynet_config.set(mem=f"{half},{half},16,64", random_seed=1, autobatch=strategy)
+    dynet_config.set(mem=f"{half},{half},16,64", random_seed=1, autobatch=_BY_DEPTH if autobatch else 0)
     from xnmt_like.dynet_backend.worker.learner import Learner  # importing DyNet fixes its settings
 
     with suppress(EOFError, BrokenPipeError):  # the parent has ended

@@ -20,8 +20,6 @@ class Graph:
     def weight(self, name: str, noise: float = 0.0) -> dy.Expression:
         """A matrix (outputs, inputs) or a vector, with Gaussian noise of this standard deviation."""
         parameter = self._parameters[name]
-        if isinstance(parameter, dy.LookupParameters):
-            weight = dy.transpose(parameter)  # as a matrix, it has a column for each word
-        else:
-            weight = parameter.expr(update=True)  # by default it would be a constant
+        # A table's expression has a column for each word. Any other would be a constant without `update`.
+        weight = dy.transpose(parameter) if isinstance(parameter, dy.LookupParameters) else parameter.expr(update=True)
         return dy.noise(weight, noise) if noise else weight
