@@ -4,7 +4,7 @@
 plugins: [ppo_small/kindness.py]
 
 language-model: !Experiment
-  exp_global: {default_layer_dim: 64, dropout: 0.1}
+  exp_global: {default_layer_dim: 64, dropout: 0.1, threads: 1}   # so small a model gains nothing from more
   model: !LanguageModel
     src_reader: !PlainTextReader {vocab: !Vocab {}}
   train: !SimpleTrainingRegimen
@@ -15,6 +15,7 @@ language-model: !Experiment
       - !LossEvalTask {src_file: "{EXP_DIR}/ppo_small/dev.txt"}
 
 ppo: !Experiment
+  exp_global: {threads: 1}
   model: !LoadSerialized {filename: "{OUT}/language-model/model"}
   train: !PPOTrainingRegimen
     src_file: "{EXP_DIR}/ppo_small/train.txt"

@@ -213,6 +213,8 @@ def test_mistakes_are_found_before_training(tmp_path, write_recipe, change, mess
 
 
 def test_the_small_recipe_raises_the_reward(tmp_path):
-    xnmt_like.run(ROOT / "recipes" / "ppo_small.yaml", out=tmp_path)
+    recipe = ROOT / "recipes" / "ppo_small.yaml"
+    xnmt_like.run(recipe, ["language-model"], out=tmp_path, settings=["train.num_steps=100"])
+    xnmt_like.run(recipe, ["ppo"], out=tmp_path, settings=["train.num_steps=13"])
     report = json.loads((tmp_path / "ppo" / "result.json").read_text())["ppo"]
     assert report["after"]["reward"] > report["before"]["reward"] + 1

@@ -96,5 +96,5 @@ def test_a_classifier_rewards_its_label(options, expected):
 
 
 def test_an_unknown_label_is_explained():
-    with pytest.raises(OptionError, match="no label 'good'. Choose from: A, B, C"):
+    with pytest.raises(OptionError, match=r"no label 'good'\. Choose from: A, B, C"):
         ClassifierReward(classifier=LetterCounter(), label="good")

@@ -68,7 +68,8 @@ class _CachedReading:
     """Texts padded on the left, so that all end in the same column, and their keys and values."""
 
     def __init__(self, model: _NetworkModel, prompts: Sequence[Ids]) -> None:
-        self._model, self._cache = model, None
+        self._model = model
+        self._cache: Any = None
         ids, self._mask = _padded(prompts, "left", model.device)
         self._read(ids)
 
@@ -94,7 +95,7 @@ class _CachedReading:
             **{name: self._cache},
         )
         self.logits = predictions.logits
-        self._cache: Any = getattr(output, name)
+        self._cache = getattr(output, name)
 
 
 def _padded(texts: Sequence[Ids], side: str, device: torch.device) -> tuple[Tensor, Tensor]:

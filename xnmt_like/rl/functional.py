@@ -36,7 +36,7 @@ def entropy_from_logits(logits: Tensor) -> Tensor:
 
 def clip_by_value(x: Tensor, tensor_min: Tensor | float, tensor_max: Tensor | float) -> Tensor:
     """Clips each element to its own bounds. Where they cross, the lower one wins."""
-    return x.clamp(max=tensor_max).clamp(min=tensor_min)  # type: ignore[arg-type]  # either kind of bound is fine
+    return x.clamp(max=tensor_max).clamp(min=tensor_min)
 
 
 def compute_rewards(
