@@ -54,6 +54,12 @@ def write_recipe(folder, experiments="one: {}", plugin=None):
     return folder / "recipe.yaml"
 
 
+def skip_plots(monkeypatch):
+    """Drawing takes longer than a tiny experiment does."""
+    monkeypatch.setattr("xnmt_like.runner.job.draw_curves", lambda folder: None)
+    monkeypatch.setattr("xnmt_like.runner.summary.draw_comparison", lambda file, logs, bars: None)
+
+
 def metrics_of(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 

@@ -1,11 +1,13 @@
 """The commands and their arguments. Nothing heavy is imported here, so that --help answers at once."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from xnmt_like import __version__
+from xnmt_like.cli.xnmt_flags import add_xnmt_flags
 
 _EPILOG = """\
 `run` is the default command: `xnmt-like recipe.yaml` runs a recipe.
@@ -28,7 +30,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         parser.parse_args(words)
     name, rest = (words[0], words[1:]) if words[0] in commands else ("run", words)
     # Intermixed, so that experiments can be named after the flags too.
-    return commands[name].parse_intermixed_args(rest, argparse.Namespace(command=name))
+    return commands[name].parse_intermixed_args(rest, argparse.Namespace(command=name, console_level=logging.INFO))
 
 
 def _add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
@@ -76,6 +78,7 @@ def _with_recipe(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         metavar="PATH=VALUE",
         help="override an option in every experiment, as in --set train.trainer.alpha=0.003",
     )
+    add_xnmt_flags(command)
     return command
 
 

@@ -5,20 +5,23 @@ import logging
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from xnmt_like.cli.listing import print_component, print_components
 from xnmt_like.cli.terminal import Terminal, print_table
+from xnmt_like.cli.xnmt_flags import conventions_of, notices
 from xnmt_like.config import load_plugins
 from xnmt_like.files.atomic import write_file
 from xnmt_like.files.errors import InputError, RecipeError
 from xnmt_like.files.text import decode_lines, read_lines
 from xnmt_like.models.base import Model
 from xnmt_like.runner.components import load, register_builtins
+from xnmt_like.runner.folder import Result
 from xnmt_like.runner.run import check, run
-from xnmt_like.runner.summary import differences_table, draw_summary, find_runs, results_table
+from xnmt_like.runner.summary import differences_table, draw_summary, find_runs, results_table, seeds_table
 from xnmt_like.runner.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -27,8 +30,10 @@ _LINES_AT_ONCE = 4096  # enough to sort into batches of like length
 
 
 def execute(arguments: Namespace) -> int:
-    terminal = Terminal(arguments.debug)
+    terminal = Terminal(arguments.debug, arguments.console_level)
     with terminal.showing_log():
+        for notice in notices(arguments) if "profile" in arguments else ():
+            logger.warning(notice)
         if arguments.command == "run":
             return _run(arguments, terminal)
         others = {
@@ -43,19 +48,29 @@ def execute(arguments: Namespace) -> int:
         return 0
 
 
+def _recipe_options(arguments: Namespace) -> dict[str, Any]:
+    return {"out": arguments.out, "settings": arguments.settings, "conventions": conventions_of(arguments)}
+
+
+def _print_results(results: Mapping[str, Result]) -> None:
+    print_table(results_table(results))
+    if (over_seeds := seeds_table(results)).rows:
+        print()
+        print_table(over_seeds)
+
+
 def _run(arguments: Namespace, terminal: Terminal) -> int:
     results = run(
         arguments.recipe,
         arguments.names,
-        out=arguments.out,
-        settings=arguments.settings,
         overwrite=arguments.overwrite,
         smoke=arguments.smoke,
         watcher=terminal.progress_bar,
+        **_recipe_options(arguments),
     )
     failed = [name for name, result in results.items() if result["status"] == "failed"]
     if terminal.is_first:
-        print_table(results_table(results))
+        _print_results(results)
         if failed:
             logger.error("Failed: %s. The reasons are above; --debug adds the tracebacks.", ", ".join(failed))
         elif arguments.smoke:
@@ -64,12 +79,12 @@ def _run(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _check(arguments: Namespace) -> None:
-    names = check(arguments.recipe, arguments.names, out=arguments.out, settings=arguments.settings)
-    print(f"{arguments.recipe}: no mistakes in {', '.join(names)}.")
+    names = check(arguments.recipe, arguments.names, **_recipe_options(arguments))
+    print(f"{arguments.recipe}: no mistakes in {', '.join(names) or 'what is left to run'}.")
 
 
 def _show(arguments: Namespace) -> None:
-    workspace = Workspace(arguments.recipe, arguments.names, out=arguments.out, settings=arguments.settings)
+    workspace = Workspace(arguments.recipe, arguments.names, **_recipe_options(arguments))
     if workspace.mistakes:
         raise RecipeError(workspace.mistakes)
     print(workspace.recipe.show([spec.name for spec in workspace.selected]), end="")
@@ -108,7 +123,7 @@ def _compare(arguments: Namespace) -> None:
     if (differences := differences_table(runs)).rows:
         print_table(differences)
         print()
-    print_table(results_table({label: result for label, _, result in runs}))
+    _print_results({label: result for label, _, result in runs})
     draw_summary(arguments.plot, runs)
     logger.info("The plot is %s.", arguments.plot)
 

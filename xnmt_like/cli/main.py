@@ -9,6 +9,7 @@ from contextlib import nullcontext
 
 from xnmt_like.cli.arguments import parse_arguments
 from xnmt_like.cli.process import fellow_processes, tune_process
+from xnmt_like.cli.xnmt_flags import apply_xnmt_flags
 from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError
 
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
@@ -23,6 +24,8 @@ def main() -> int:
 def run_command(words: Sequence[str], *, owns_process: bool = False) -> int:
     arguments = parse_arguments(words)
     try:
+        if "profile" in arguments:
+            apply_xnmt_flags(arguments)
         processes = getattr(arguments, "processes", 1)
         with fellow_processes(processes, words) if processes > 1 else nullcontext():
             if owns_process:

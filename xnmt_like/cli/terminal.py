@@ -22,9 +22,9 @@ _LOSS_SMOOTHING = 0.95
 class Terminal(logging.Handler):
     """Shows the log above a progress bar. Of several processes, only the first shows more than its errors."""
 
-    def __init__(self, debug: bool) -> None:
+    def __init__(self, debug: bool, level: int = logging.INFO) -> None:
         self.is_first = os.environ.get("RANK", "0") == "0"
-        super().__init__(logging.DEBUG if debug else logging.INFO if self.is_first else logging.ERROR)
+        super().__init__(logging.DEBUG if debug else level if self.is_first else logging.ERROR)
         self._console = Console(stderr=True, soft_wrap=True)
 
     @contextmanager
@@ -54,7 +54,7 @@ class Terminal(logging.Handler):
             bars.TextColumn("{task.fields[figures]}", markup=False),
             bars.TimeRemainingColumn(),
         )
-        is_hidden = not (self.is_first and self._console.is_terminal)
+        is_hidden = not (self.is_first and self._console.is_terminal and self.level <= logging.INFO)
         with bars.Progress(
             *columns, console=self._console, transient=True, refresh_per_second=4, disable=is_hidden
         ) as bar:

@@ -17,6 +17,7 @@ from xnmt_like.config.options import (
     WeightNoise,
     Writes,
 )
+from xnmt_like.config.placeholders import Conventions
 from xnmt_like.config.plugins import load_plugins
 from xnmt_like.config.recipe import Recipe, load_recipe
 from xnmt_like.config.registry import register, registered
@@ -25,6 +26,7 @@ from xnmt_like.config.view import Options
 __all__ = [
     "Builder",
     "ComponentHelp",
+    "Conventions",
     "Count",
     "DefaultComponent",
     "DefaultRef",

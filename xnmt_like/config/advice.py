@@ -2,7 +2,7 @@
 
 import re
 
-from xnmt_like.config.nodes import DEFAULT, REF, Mapping, Node, Scalar, Sequence
+from xnmt_like.config.nodes import DEFAULT, RANDOM, REF, REPEAT, Mapping, Node, Scalar, Sequence
 from xnmt_like.config.registry import registrations
 from xnmt_like.config.scalars import read_scalar
 from xnmt_like.config.shapes import Shape
@@ -21,7 +21,7 @@ def suggest_tag(tag: str, shape: Shape) -> str:
         if any(registrations()[tag].fits(form.item(0)) for form in shape.containers("list")):
             return _MAKE_A_LIST
         return f"Choose from: {', '.join(fitting)}." if fitting else "Give a plain value."
-    for known in (fitting, [f"!{name}" for name in (*registrations(), REF, DEFAULT)]):
+    for known in (fitting, [f"!{name}" for name in (*registrations(), REF, DEFAULT, RANDOM, REPEAT)]):
         if (advice := suggest(f"!{tag}", known)).startswith("Did"):
             return advice
     choices = f"{suggest('', fitting, most=20)} " if fitting else ""

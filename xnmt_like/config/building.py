@@ -1,11 +1,12 @@
 """Calls the constructors: children first, in the order of each signature, and each of them once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from xnmt_like.config.items import Group, Item, Link, Opaque, Part, Plain, Steps, descend, steps_of, walk
+from xnmt_like.config.items import Group, Item, Link, Opaque, Part, Plain, Steps, descend, steps_of
 from xnmt_like.config.nodes import list_index
 from xnmt_like.config.registry import built_with
+from xnmt_like.config.saved import Load, is_intact, location_of
 from xnmt_like.config.view import placed
 from xnmt_like.files.errors import RecipeError
 
@@ -20,9 +21,13 @@ class Builder:
     object to use in its place, or None.
     """
 
-    def __init__(self, root: Item, substitute: Substitute | None = None) -> None:
+    def __init__(
+        self, root: Item, substitute: Substitute | None = None, sources: Mapping[Load, Item] | None = None
+    ) -> None:
+        self._sources = sources or {}  # the options of loads whose files have moved
         self._root, self._substitute = root, substitute
         self._built: dict[Item, Any] = {}
+        self._loaded: dict[Load, Any] = {}
 
     def get(self, path: str = "") -> Any:
         """The object at a dotted path, built with only what it needs. A path that leads nowhere is a KeyError."""
@@ -34,8 +39,11 @@ class Builder:
         return found
 
     def paths_of(self, base_class: type) -> list[str]:
-        """The paths of the components of this class (for a factory, by its return annotation), each once."""
-        parts = (item for item in walk(self._root) if isinstance(item, Part))
+        """The paths of the components of this class (for a factory, by its return annotation), each once.
+
+        Those that come ready from a saved model are left out.
+        """
+        parts = (item for item in walk_unbuilt(self._root) if isinstance(item, Part))
         return [part.slot.path for part in parts if issubclass(part.registration.product or object, base_class)]
 
     def _build(self, item: Item) -> Any:
@@ -49,10 +57,33 @@ class Builder:
         if isinstance(item, Group):
             return item.assemble([self._build(child) for child in item.children.values()])
         if isinstance(item, Part):
-            return self._checked(self._construct(item), item, item)
+            return self._checked(
+                self._construct(item) if location_of(item) is None else self._restore(item), item, item
+            )
         if isinstance(item, Link):
             return self._linked(item)
         raise item.slot.place.mistake(f"{item.slot.label} has a mistake, so it cannot be built.")
+
+    def _restore(self, part: Part) -> Any:
+        """The saved component itself, or one built with the changed options that takes over its weights."""
+        assert part.origin is not None
+        load: Load = part.origin.load
+        if load not in self._loaded:
+            file = {"filename": self._sources.get(load, load.options).children["filename"]}
+            self._loaded[load] = self._construct(Part(load.options.slot, load.options.registration, children=file))
+        saved = _follow_options(self._loaded[load], location_of(part) or ())
+        made_by = built_with(saved)
+        if saved is _ABSENT or not (part.registration.factory or (made_by and made_by[0].tag == part.registration.tag)):
+            return self._construct(part)  # its parent is saved without it, as a student is without its teacher
+        if is_intact(part):
+            return saved
+        built = self._construct(part)
+        allowed = {f"allow_{kind}": load.option(f"allow_{kind}_weights") for kind in ("extra", "missing")}
+        try:
+            load.store.carry_over(built, saved, part.slot.path, **allowed)
+        except ValueError as error:
+            raise load.node.place.mistake(str(error)) from error
+        return built
 
     def _construct(self, part: Part) -> Any:
         options = {name: self._build(child) for name, child in part.children.items() if not child.is_own_default}
@@ -85,6 +116,22 @@ class Builder:
             found = f"the {type(built).__name__} at {source.slot.path}"
             raise item.slot.place.mistake(f"{item.slot.label} takes {shape.in_words()}, not {found}.")
         return built
+
+
+def walk_unbuilt(item: Item) -> Iterator[Item]:
+    """All the items, but those that come ready from a saved model."""
+    if not is_intact(item):
+        yield item
+        for child in item.children.values():
+            yield from walk_unbuilt(child)
+
+
+def _follow_options(value: Any, steps: Steps) -> Any:
+    """A component may keep an option under another name, or wrap it, so what it was given comes first."""
+    for step in steps:
+        _, options = built_with(value) or (None, {})
+        value = _follow(value, (step,)) if options.get(step) is None else options[step]
+    return value
 
 
 def _follow(value: Any, attributes: Steps) -> Any:

@@ -83,17 +83,22 @@ class _Describer:
 def rebuild(path: str | os.PathLike[str], substitute: Substitute | None = None) -> Any:
     """Builds the component of a description. The plugins that define its parts must be loaded."""
     findings = Findings()
-    top = parse_file(path, findings.mistakes)
-    version, node = (top.get("format"), top.get("component")) if isinstance(top, Mapping) else (None, None)
-    require_format(natural_value(version.text) if isinstance(version, Scalar) else None, FORMAT, path)
-    if node is None:
-        raise InputError("is damaged: it describes no component.", path)
+    node = read_description(path, findings.mistakes)
     reader = Reader(findings, None)
-    root = reader.read(_with_files(node, Path(path).parent), Slot((), ANYTHING, "The component", node.place))
+    root = reader.read(node, Slot((), ANYTHING, "The component", node.place))
     link(root, reader)
     if findings.mistakes:
         raise RecipeError(findings.mistakes)
     return Builder(root, substitute).get()
+
+
+def read_description(path: str | os.PathLike[str], mistakes: list[InputError]) -> Node:
+    top = parse_file(path, mistakes)
+    version, node = (top.get("format"), top.get("component")) if isinstance(top, Mapping) else (None, None)
+    require_format(natural_value(version.text) if isinstance(version, Scalar) else None, FORMAT, path)
+    if node is None:
+        raise InputError("is damaged: it describes no component.", path)
+    return _with_files(node, Path(path).parent)
 
 
 def _with_files(node: Node, folder: Path) -> Node:

@@ -33,7 +33,9 @@ class FileOption:
 class ExperimentSpec:
     """An experiment with everything merged and filled in, and nothing built."""
 
-    def __init__(self, name: str, root: Item, folder: str, loads: Sequence[Load] = (), unread: Mapping | None = None) -> None:
+    def __init__(
+        self, name: str, root: Item, folder: str, loads: Sequence[Load] = (), unread: Mapping | None = None
+    ) -> None:
         self.name = name
         self.sweep: SweepPoint | None = None
         self._loads, self._unread = loads, unread

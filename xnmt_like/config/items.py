@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from xnmt_like.config.nodes import Node, Place
+from xnmt_like.config.nodes import Node, Origin, Place
 from xnmt_like.config.options import Reads, Writes
 from xnmt_like.config.registry import Registration
 from xnmt_like.config.signatures import Option
@@ -44,6 +44,7 @@ class Plain(Item):
     value: Any
     portable: Any  # as a recipe would write it, with the placeholders of its surroundings left standing
     file: Reads | Writes | None = None
+    written: Any = None  # with all its placeholders left standing
 
 
 @dataclass(eq=False)
@@ -69,6 +70,8 @@ class Part(Item):
     """A component. Its children are its options, in the order of its signature."""
 
     registration: Registration
+    origin: Origin | None = None
+    name: str | None = None  # its `_xnmt_id`
 
 
 @dataclass(eq=False)
@@ -119,11 +122,11 @@ def plain_value(item: Item) -> Any:
     return item.value if isinstance(item, Plain) else item
 
 
-def portable_value(item: Item) -> Any:
+def portable_value(item: Item, *, as_written: bool = False) -> Any:
     if isinstance(item, Group):
-        values = [portable_value(child) for child in item.children.values()]
+        values = [portable_value(child, as_written=as_written) for child in item.children.values()]
         return values if item.keys is None else dict(zip(item.keys, values, strict=True))
-    return item.portable if isinstance(item, Plain) else item
+    return (item.written if as_written else item.portable) if isinstance(item, Plain) else item
 
 
 def descend(item: Item, steps: Steps) -> tuple[Item, Steps]:

@@ -114,6 +114,8 @@ class _Linker:
 
     def _look_up(self, reference: Reference) -> Item:
         slot, named = reference.slot, self._reader.named
+        if reference.name in self._reader.named_paths:
+            reference = replace(reference, paths=[self._reader.named_paths[reference.name]], name=None)
         if reference.name is not None:
             if reference.name in named:
                 return self._point(slot, named[reference.name])
@@ -170,7 +172,7 @@ class _Linker:
             return Broken(slot)
         # A mistake in a value that came by default is mended where the value was written.
         slot = slot if slot.given or not source.slot.given else replace(slot, place=source.slot.place)
-        return self._reader.read(node_of(portable_value(source), slot.place), slot)
+        return self._reader.read(node_of(portable_value(source, as_written=True), slot.place), slot)
 
 
 def _is_no_default(target: Item, slot: Slot) -> bool:

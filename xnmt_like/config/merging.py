@@ -3,7 +3,20 @@
 from dataclasses import replace
 
 from xnmt_like.config import limits
-from xnmt_like.config.nodes import DEFAULT, REF, Entry, Mapping, Node, Scalar, Sequence, in_words, list_index, node_of
+from xnmt_like.config.nodes import (
+    DEFAULT,
+    ID,
+    LOAD,
+    REF,
+    Entry,
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    in_words,
+    list_index,
+    node_of,
+)
 from xnmt_like.config.parsing import too_deep
 from xnmt_like.config.registry import Registration, registration_of, registrations
 from xnmt_like.config.shapes import Shape
@@ -11,6 +24,7 @@ from xnmt_like.config.signatures import Option
 from xnmt_like.files.errors import InputError
 
 ANYTHING = Option("", Shape(object))
+LOAD_OPTIONS = ("filename", "path", "overwrite", "allow_extra_weights", "allow_missing_weights")
 
 
 def merge(base: Node | None, over: Node, option: Option, mistakes: list[InputError], depth: int = 0) -> Node:
@@ -20,7 +34,7 @@ def merge(base: Node | None, over: Node, option: Option, mistakes: list[InputErr
     if isinstance(over, Scalar):
         return over
     if isinstance(over, Sequence):
-        items = (merge(None, item, _item(option, index), mistakes, depth + 1) for index, item in enumerate(over.items))
+        items = (merge(None, item, item_option(option, i), mistakes, depth + 1) for i, item in enumerate(over.items))
         return replace(over, items=tuple(items))
     if over.dotted:
         base = base or _default_container(option, over)
@@ -32,15 +46,20 @@ def merge(base: Node | None, over: Node, option: Option, mistakes: list[InputErr
         inherited = _under_tag(inherited, tag, option, mistakes, depth)
     elif over.tag == REF:
         inherited = Mapping()
-    entries = dict(inherited.entries)
-    for key, value in over.entries.values() if tag is None else _component_entries(over, mistakes):
+    entries, layers = dict(inherited.entries), inherited.layers + over.layers
+    given = list(over.entries.values()) if tag is None else _component_entries(over, mistakes)
+    origin = inherited.origin.changing(key.text for key, _ in given) if inherited.origin else over.origin
+    for key, value in given:
+        if tag == LOAD and over.tag is None and key.text not in (*LOAD_OPTIONS, ID, "" if depth else "name"):
+            layers += (Mapping({key.text: Entry(key, value)}, key.place, dotted=over.dotted),)
+            continue
         old = entries.get(key.text)
         if value.tag == DEFAULT:
             entries.pop(key.text, None)
         else:
-            inner = _inner_option(tag, key.text, option)
+            inner = inner_option(tag, key.text, option)
             entries[key.text] = Entry(key, merge(old.value if old else None, value, inner, mistakes, depth + 1))
-    return Mapping(entries, over.place if over.tag else inherited.place, tag)
+    return Mapping(entries, over.place if over.tag else inherited.place, tag, origin=origin, layers=layers)
 
 
 def implied_tag(option: Option) -> str | None:
@@ -62,6 +81,8 @@ def _under_tag(old: Mapping, tag: str | None, option: Option, mistakes: list[Inp
     before, after = registrations().get(old.tag or ""), registrations().get(tag or "")
     if after is None or old.tag == REF:
         return Mapping({}, old.place, tag)
+    if LOAD in (old.tag, tag):
+        return Mapping({key: entry for key, entry in old.entries.items() if key == ID}, old.place, tag)
     # A misspelt option belongs to neither component; it stays, to be reported.
     kept = {key: entry for key, entry in old.entries.items() if _takes(after, key) or not _takes(before, key)}
     return Mapping(kept, old.place, tag)
@@ -118,16 +139,16 @@ def _merge_item(base: Sequence, over: Mapping, option: Option, mistakes: list[In
         known = f"its items are numbered 0 to {count - 1}" if count else "it is empty"
         mistakes.append(key.place.mistake(f"The list {option.name!r} has no item {key.text!r}: {known}."))
         return base
-    item = merge(None if appends else base.items[index], value, _item(option, index), mistakes, depth + 1)
+    item = merge(None if appends else base.items[index], value, item_option(option, index), mistakes, depth + 1)
     return replace(base, items=(*base.items[:index], item, *base.items[index + 1 :]))
 
 
-def _item(option: Option, index: int) -> Option:
+def item_option(option: Option, index: int) -> Option:
     forms = option.shape.containers("list")
     return Option(option.name, forms[0].item(index)) if forms else ANYTHING
 
 
-def _inner_option(tag: str | None, key: str, option: Option) -> Option:
+def inner_option(tag: str | None, key: str, option: Option) -> Option:
     if tag is None:
         forms = option.shape.containers("dict")
         return Option(key, forms[0].arguments[-1] if forms else ANYTHING.shape)

@@ -4,14 +4,16 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
 from xnmt_like.files.errors import InputError
 
 REF, DEFAULT, ID = "Ref", "Default", "_xnmt_id"
+LOAD, RANDOM, REPEAT = "LoadSerialized", "RandomParam", "Repeat"
+UNREAD = "not read"  # no recipe can write this tag: it stands for what could not be expanded
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,38 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where in a saved experiment a component came from, and which of its options the recipe has changed."""
+
+    load: Any
+    steps: tuple[str, ...]
+    changed: frozenset[str] = frozenset()
+
+    def changing(self, options: Iterable[str]) -> "Origin":
+        return replace(self, changed=self.changed.union(options))
+
+
+@dataclass(frozen=True)
 class Mapping:
     entries: dict[str, Entry] = field(default_factory=dict)
     place: Place = NOWHERE
     tag: str | None = None
     anchored: bool = False
     dotted: bool = False  # stands for one step of a dotted key, so it may reach into a list
+    origin: Origin | None = None
+    layers: tuple["Mapping", ...] = ()  # of a !LoadSerialized: what is to be merged into the thing that it loads
 
     def get(self, key: str) -> "Node | None":
         return self.entries[key].value if key in self.entries else None
 
     def without(self, *keys: str) -> "Mapping":
-        return Mapping({key: entry for key, entry in self.entries.items() if key not in keys}, self.place, self.tag)
+        return self._with_entries({key: entry for key, entry in self.entries.items() if key not in keys})
 
     def with_value(self, key: str, value: "Node") -> "Mapping":
-        return Mapping({**self.entries, key: Entry(Scalar(key, value.place, True), value)}, self.place, self.tag)
+        return self._with_entries({**self.entries, key: Entry(Scalar(key, value.place, True), value)})
+
+    def _with_entries(self, entries: dict[str, Entry]) -> "Mapping":
+        return Mapping(entries, self.place, self.tag, origin=self.origin, layers=self.layers)
 
 
 Node: TypeAlias = Scalar | Sequence | Mapping

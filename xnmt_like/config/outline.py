@@ -7,10 +7,11 @@ from pathlib import Path
 
 from xnmt_like.config import limits
 from xnmt_like.config.merging import merge
-from xnmt_like.config.nodes import Mapping, Node, Place, Scalar, Sequence, in_words
+from xnmt_like.config.nodes import LOAD, Mapping, Node, Place, Scalar, Sequence, in_words
 from xnmt_like.config.registry import Registration, registrations
 from xnmt_like.config.shapes import Shape
 from xnmt_like.config.signatures import Option
+from xnmt_like.config.sweeps import Axes, SweepPoint, lay_axes, sweep_points
 from xnmt_like.files.errors import InputError, suggest
 
 _DEFAULTS, _PLUGINS, _EXTENDS = "defaults", "plugins", "extends"
@@ -73,17 +74,30 @@ def _plugins(node: Node | None, mistakes: list[InputError]) -> list[Scalar]:
 
 def merged_experiments(
     outline: Outline, root: Registration, settings: list[Mapping], mistakes: list[InputError]
-) -> dict[str, Mapping]:
-    """Each experiment laid over what it inherits, and the settings over that, in the order of the file."""
+) -> dict[str, tuple[Mapping, SweepPoint | None]]:
+    """Each experiment laid over what it inherits, then its sweep's values and the settings, in the file's order."""
     family = _Family(outline, root, mistakes)
     names = [name for name, _ in outline.experiments if name.text != _DEFAULTS]
     mistakes += _name_mistakes(names)
-    merged = {}
+    merged: dict[str, tuple[Mapping, SweepPoint | None]] = {}
+    swept: list[Scalar] = []
     for name in names:
-        if name.text not in merged and (node := family.merged(name.text)) is not None:
-            for setting in settings:
-                node = family.lay(node, setting, name.text)
-            merged[name.text] = replace(node.with_value("name", replace(name, quoted=True)), place=name.place)
+        if name.text in merged or (base := family.merged(name.text)) is None:
+            continue
+        axes, own_settings = family.axes[name.text], []
+        for setting in settings:
+            axes, rest = lay_axes(axes, setting, mistakes)
+            own_settings.append(rest)
+        for own_name, values, point in sweep_points(name, axes, mistakes):
+            node = base
+            for layer in (values, *own_settings):
+                node = family.lay(node, layer, name.text)
+            node = replace(node.with_value("name", replace(own_name, quoted=True)), place=name.place)
+            merged[own_name.text] = (node, point if axes else None)
+            swept += [own_name] if axes else []
+        if len(merged) > limits.MAX_EXPERIMENTS:
+            raise name.place.mistake(f"The recipe is over the limit of {limits.MAX_EXPERIMENTS:,} experiments.")
+    mistakes += _name_mistakes(names + swept) if swept else []
     return merged
 
 
@@ -93,6 +107,7 @@ class _Family:
         self._option = Option("experiment", Shape(root.component))
         self._bodies = {name.text: body for name, body in reversed(outline.experiments)}
         self._merged: dict[str, Mapping | None] = {"": Mapping({}, tag=root.tag)}
+        self.axes: dict[str, Axes] = {"": {}, _DEFAULTS: {}}
         if not self._is_experiment(self._bodies.get(_DEFAULTS)):
             self._merged[_DEFAULTS] = self._merged[""]
 
@@ -105,7 +120,7 @@ class _Family:
             return registration is None or (registration.is_class and registration.fits(self._option.shape))
         if defaults.anchored or any(value.anchored for _, value in defaults.entries.values()):
             return False
-        return any(key.partition(".")[0] in self._root.signature.options for key in defaults.entries)
+        return any(key.partition(".")[0] in (*self._root.signature.options, "sweep") for key in defaults.entries)
 
     def merged(self, name: str) -> Mapping | None:
         """None for an experiment that cannot be put together; the reason is reported."""
@@ -115,11 +130,17 @@ class _Family:
             line.append((ancestor, body := self._body(ancestor)))
             ancestor = self._parent(body, [member for member, _ in line]) if body else None
         node = None if ancestor is None else self._merged[ancestor]
+        axes = self.axes.get(ancestor or "", {})
         for member, body in reversed(line):
-            node = self._merged[member] = node and body and self.lay(node, body.without(_EXTENDS), member)
+            if body is not None:
+                axes, body = lay_axes(axes, body.without(_EXTENDS), self._mistakes)
+            node = self._merged[member] = node and body and self.lay(node, body, member)
+            self.axes[member] = axes
         return node
 
     def lay(self, base: Mapping, over: Mapping, name: str) -> Mapping:
+        if base.tag == LOAD and over.tag == self._root.tag:
+            over = replace(over, tag=None)  # it changes the loaded experiment
         node = merge(base, over, self._option, self._mistakes)
         assert isinstance(node, Mapping)
         given = node.get("name")
@@ -136,14 +157,10 @@ class _Family:
         if isinstance(body, Mapping) and registration is None:
             self._mistakes.append(body.place.mistake(f"There is no tag !{body.tag}. Did you mean '!{tag}'?"))
             return replace(body, tag=tag)
-        if (
-            isinstance(body, Mapping)
-            and registration
-            and registration.is_class
-            and registration.fits(self._option.shape)
-        ):
-            return body
         is_option = name in self._root.signature.options
+        is_experiment = registration and registration.is_class and registration.fits(self._option.shape)
+        if isinstance(body, Mapping) and (is_experiment or (body.tag == LOAD and not is_option)):
+            return body
         advice = f"For a single experiment, start the file with !{tag}." if is_option else f"Write '{name}: !{tag}'."
         if registration is not None and registration.factory and not is_option:
             advice = f"Write '{name}: !{tag}', and put !{body.tag} under one of its options, such as 'model'."
@@ -153,7 +170,7 @@ class _Family:
     def _parent(self, body: Mapping, line: list[str]) -> str | None:
         parent = body.get(_EXTENDS)
         if parent is None or (isinstance(parent, Scalar) and parent.is_null):
-            return "" if line[-1] == _DEFAULTS else _DEFAULTS
+            return "" if line[-1] == _DEFAULTS or body.tag == LOAD else _DEFAULTS
         if not isinstance(parent, Scalar):
             message = f"'extends' takes the name of one experiment, not {in_words(parent)}."
         elif line[-1] == _DEFAULTS:

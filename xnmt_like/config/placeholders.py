@@ -4,12 +4,23 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from xnmt_like.config.nodes import Place
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _LONGEST_GROWTH = 100_000
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the command line and the environment say about every experiment, short of overriding it."""
+
+    defaults: Mapping[tuple[type, str], str] = field(default_factory=dict)
+    """Text for an option that is left out or null, by a base class of its component and its name."""
+    keeps_saved_name: bool = False
+    """Whether {EXP} in a loaded experiment stands for the name that it was saved under."""
 
 
 class Surroundings:

@@ -16,6 +16,7 @@ from xnmt_like.config.items import (
     Plain,
     Reference,
     Slot,
+    Steps,
     is_plain,
     plain_value,
     steps_of,
@@ -24,6 +25,7 @@ from xnmt_like.config.nodes import (
     DEFAULT,
     ID,
     REF,
+    UNREAD,
     Mapping,
     Node,
     Place,
@@ -35,11 +37,12 @@ from xnmt_like.config.nodes import (
 )
 from xnmt_like.config.options import DefaultComponent, Reads, Writes
 from xnmt_like.config.parsing import too_deep
-from xnmt_like.config.placeholders import Placeholders
+from xnmt_like.config.placeholders import Conventions, Placeholders
 from xnmt_like.config.registry import Registration, registration_of, registrations
 from xnmt_like.config.scalars import read_scalar, reason_of
 from xnmt_like.config.shapes import Form, Shape
 from xnmt_like.config.signatures import NO_DEFAULT, Option
+from xnmt_like.config.unsupported import asks_nothing, needless_options, unsupported_options, unsupported_tag
 from xnmt_like.files.errors import InputError, suggest
 
 
@@ -61,8 +64,12 @@ class Findings:
 class Reader:
     """Reads one experiment. With no placeholders it reads a saved description: text as it is, and nothing filled in."""
 
-    def __init__(self, findings: Findings, placeholders: Placeholders | None) -> None:
+    def __init__(
+        self, findings: Findings, placeholders: Placeholders | None, conventions: Conventions | None = None
+    ) -> None:
         self.findings, self._placeholders = findings, placeholders
+        self._defaults = conventions.defaults if conventions else {}
+        self.named_paths: dict[str, Steps] = {}
         self.fills_in = placeholders is not None
         self.named: dict[str, Part] = {}
 
@@ -116,7 +123,8 @@ class Reader:
             return self.mismatch(slot, in_words(node), str(error) or how_to_mend(node, slot.option.shape))
         file = next((marker for marker in form.metadata if isinstance(marker, Reads | Writes)), None)
         is_text = isinstance(written, str) or text != portable
-        return Plain(slot, value, portable if is_text else written, file if value is not None else None)
+        file = file if value is not None else None
+        return Plain(slot, value, portable if is_text else written, file, node.text if is_text else written)
 
     def _first_that_fits(self, node: Sequence | Mapping, slot: Slot, forms: list[Form]) -> Item:
         for form in forms[:-1]:
@@ -167,10 +175,12 @@ class Reader:
     def _tagged(self, node: Node, slot: Slot) -> Item:
         tag, shape = node.tag or "", slot.option.shape
         registration = registrations().get(tag)
+        if tag == UNREAD:
+            return Broken(slot)
         if tag == DEFAULT:
             return self.refuse(slot, "!Default can only be the value of an option. Remove it here.")
         if registration is None and tag != REF:
-            return self.refuse(slot, f"There is no tag !{tag}. {suggest_tag(tag, shape)}")
+            return self.refuse(slot, unsupported_tag(tag) or f"There is no tag !{tag}. {suggest_tag(tag, shape)}")
         if not isinstance(node, Mapping):
             example = "path: model.encoder" if tag == REF else "option: value"
             return self.refuse(slot, f"!{tag} takes a mapping of options, as in !{tag} {{{example}}}.")
@@ -191,7 +201,7 @@ class Reader:
         return Reference(slot, paths, texts.get("name"), node.get("default"))
 
     def _part(self, node: Mapping, slot: Slot, registration: Registration) -> Part:
-        part, signature = Part(slot, registration), registration.signature
+        part, signature = Part(slot, registration, node.origin), registration.signature
         self._name(part, node.get(ID))
         misspelt = self._unknown_options(node, part)
         linked = getattr(registration.component, "linked_options", {})
@@ -203,7 +213,9 @@ class Reader:
             if (option := signature.option(name)) is None:
                 continue
             inner = Slot((*slot.steps, name), option, f"{name!r} of !{registration.tag}", slot.place, False, links)
-            if name in node.entries:
+            if (text := self._conventional(registration, name, node.get(name))) is not None:
+                item = self.read(Scalar(text, slot.place, quoted=True), inner)
+            elif name in node.entries:
                 key, value = node.entries[name]
                 item = self.read(value, replace(inner, place=key.place, given=slot.given))
             elif name in preset:
@@ -212,6 +224,12 @@ class Reader:
                 item = Broken(inner) if name in misspelt else self._left_out(inner)
             part.children[name] = item
         return part
+
+    def _conventional(self, registration: Registration, name: str, given: Node | None) -> str | None:
+        for (base, option), text in self._defaults.items():
+            if option == name and base in getattr(registration.component, "__mro__", ()):
+                return text if given is None or asks_nothing(given) else None
+        return None
 
     def _left_out(self, slot: Slot) -> Item:
         self.findings.count(1, slot.place)
@@ -223,9 +241,17 @@ class Reader:
     def _unknown_options(self, node: Mapping, part: Part) -> set[str]:
         """Reports them, and returns the options that were probably meant, which then are not also called missing."""
         signature, meant = part.registration.signature, set()
-        for name, (key, _) in node.entries.items():
-            if signature.option(name) is None and not name.startswith("_"):
-                known = [*signature.options, *([] if part.slot.steps else ["extends"])]
+        tag, component = part.registration.tag, part.registration.component
+        for name, (key, value) in node.entries.items():
+            if signature.option(name) is not None or name.startswith("_"):
+                continue
+            if reason := unsupported_options(component).get(name):
+                if not asks_nothing(value):
+                    self.refuse(part.slot, f"{name!r} of !{tag} is not supported. {reason}", key.place)
+            elif reason := needless_options(component).get(name):
+                self.findings.warnings.append(key.place.mistake(f"{name!r} of !{tag} has no effect. {reason}"))
+            else:
+                known = [*signature.options, *([] if part.slot.steps else ["extends", "sweep"])]
                 advice = suggest(name, known, most=40) if known else "It takes no options."
                 self.refuse(part.slot, f"!{part.registration.tag} has no option {name!r}. {advice}", key.place)
                 meant.update(difflib.get_close_matches(name.lower(), known, n=1))
@@ -236,7 +262,13 @@ class Reader:
             return
         if not isinstance(name, Scalar):
             self.refuse(part.slot, f"{ID} takes a name, not {in_words(name)}.", name.place)
-        elif (first := self.named.setdefault(name.text, part)) is not part:
+            return
+        first = self.named.setdefault(name.text, part)
+        if first.origin is not None and part.origin is None:  # the recipe's own names win over those that were saved
+            first.name, self.named[name.text], first = None, part, part
+        if first is part:
+            part.name = name.text
+        elif part.origin is None:
             message = f"The {ID} {name.text!r} is on both {first.slot.path} and {part.slot.path}. Rename one"
             self.refuse(part.slot, f"{message}, or share one object with !Ref {{name: {name.text}}}.", name.place)
 

@@ -6,18 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xnmt_like.config.experiment import ExperimentSpec, written_out
-from xnmt_like.config.items import Slot
-from xnmt_like.config.linking import link
-from xnmt_like.config.nodes import Mapping, Node, Scalar, mapping_of, node_of
+from xnmt_like.config.nodes import Mapping, mapping_of, node_of
 from xnmt_like.config.outline import merged_experiments, read_outline
 from xnmt_like.config.parsing import parse_file, parse_setting
-from xnmt_like.config.placeholders import Placeholders, Surroundings
+from xnmt_like.config.placeholders import Conventions, Surroundings
 from xnmt_like.config.plugins import files_of, load_placed
-from xnmt_like.config.reading import Findings, Reader
-from xnmt_like.config.registry import Registration, registration_of
-from xnmt_like.config.shapes import Shape
-from xnmt_like.config.signatures import Option
-from xnmt_like.config.view import own_checks
+from xnmt_like.config.reading import Findings
+from xnmt_like.config.registry import registration_of
+from xnmt_like.config.resolving import Resolver
+from xnmt_like.config.saved import Store
 from xnmt_like.config.writing import to_yaml
 from xnmt_like.files.errors import InputError, RecipeError, suggest
 
@@ -51,6 +48,8 @@ def load_recipe(
     root: type,
     settings: abc.Sequence[str] = (),
     placeholders: abc.Mapping[str, str] | None = None,
+    store: Store | None = None,
+    conventions: Conventions | None = None,
 ) -> Recipe:
     """Reads and checks a recipe whose experiments are of the registered class `root`. `settings` are `PATH=VALUE`.
 
@@ -60,30 +59,25 @@ def load_recipe(
     if registration is None:
         raise TypeError(f"{root.__name__} is not registered.")
     findings = Findings()
+    surroundings = Surroundings(os.path.dirname(path) or ".", placeholders or {})
     try:
-        return _load(path, registration, settings, placeholders or {}, findings)
+        return _load(path, settings, Resolver(registration, surroundings, findings, store, conventions))
     except InputError as error:
         raise RecipeError([*findings.mistakes, error]) from error
 
 
-def _load(
-    path: str | os.PathLike[str],
-    root: Registration,
-    settings: abc.Sequence[str],
-    placeholders: abc.Mapping[str, str],
-    findings: Findings,
-) -> Recipe:
+def _load(path: str | os.PathLike[str], settings: abc.Sequence[str], resolver: Resolver) -> Recipe:
+    findings = resolver.findings
     mistakes, folder = findings.mistakes, os.path.dirname(path) or "."
     overrides = _parse_settings(settings, mistakes)
     top = parse_file(path, mistakes)
     outline = read_outline(top, mistakes)
     specs = [(spec.text.replace("{EXP_DIR}", os.path.abspath(folder)), spec.place) for spec in outline.plugins]
     plugins = load_placed(specs, Path(folder))
-    surroundings = Surroundings(folder, placeholders)
-    experiments = {
-        name: _resolve(name, node, root, surroundings, findings)
-        for name, node in merged_experiments(outline, root, overrides, mistakes).items()
-    }
+    experiments: dict[str, ExperimentSpec] = {}
+    for name, (node, sweep) in merged_experiments(outline, resolver.root, overrides, mistakes).items():
+        experiments[name] = resolver.resolve(name, node, experiments)
+        experiments[name].sweep = sweep
     if not experiments and not mistakes:
         mistakes.append(top.place.mistake("The recipe has no experiment to run. Add one, as in 'first: {}'."))
     found, doubted = _in_order(mistakes), _in_order(findings.warnings)
@@ -98,32 +92,6 @@ def _parse_settings(settings: abc.Sequence[str], mistakes: list[InputError]) -> 
         except InputError as error:
             mistakes.append(error)
     return parsed
-
-
-def _resolve(
-    name: str, node: Mapping, root: Registration, surroundings: Surroundings, findings: Findings
-) -> ExperimentSpec:
-    node, own = _own_placeholders(node)
-    placeholders = Placeholders(surroundings, name, own, node.place)
-    reader = Reader(findings, placeholders)
-    item = reader.read(node, Slot((), Option(name, Shape(root.component)), f"The experiment {name!r}", node.place))
-    link(item, reader)
-    findings.mistakes += own_checks(item)
-    return ExperimentSpec(name, item, placeholders.folder)
-
-
-def _own_placeholders(node: Mapping) -> tuple[Mapping, dict[str, str]]:
-    """Reads `exp_global.placeholders`. An EXP_DIR there says where the experiment came from, and is no option of it."""
-    exp_global = node.get("exp_global")
-    table: Node | None = exp_global.get("placeholders") if isinstance(exp_global, Mapping) else None
-    if not isinstance(exp_global, Mapping) or not isinstance(table, Mapping):
-        return node, {}
-    own = {name: value.text for name, (_, value) in table.entries.items() if isinstance(value, Scalar)}
-    if "EXP_DIR" in own:
-        rest = table.without("EXP_DIR")
-        exp_global = exp_global.with_value("placeholders", rest) if rest.entries else exp_global.without("placeholders")
-        node = node.with_value("exp_global", exp_global)
-    return node, own
 
 
 def _in_order(found: list[InputError]) -> list[InputError]:

@@ -9,10 +9,10 @@ from xnmt_like.config.nodes import Mapping, Node, Scalar, Sequence, natural_valu
 _STANDARD = "tag:yaml.org,2002:"
 
 
-def to_yaml(node: Node, *, in_block: bool = False) -> str:
+def to_yaml(node: Node, *, in_block: bool = False, on_one_line: bool = False) -> str:
     converted = _convert(node)
-    if in_block and isinstance(converted, yaml.CollectionNode):
-        converted.flow_style = False
+    if (in_block or on_one_line) and isinstance(converted, yaml.CollectionNode):
+        converted.flow_style = on_one_line
     return str(yaml.serialize(converted, Dumper=yaml.SafeDumper, allow_unicode=True, width=sys.maxsize))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +21,7 @@ from xnmt_like.files.errors import OptionError, suggest
 from xnmt_like.models.multi_task import MultiTaskModel
 from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.parts import Feed, Step
+from xnmt_like.training.task_feeds import TaskFeed
 
 _FILES = ("src_file", "trg_file", "unlabelled_file")
 
@@ -181,13 +182,10 @@ class MultiTaskDistiller(GeneralDistiller):
             raise OptionError(option, str(error) if is_own else f"For the task {name!r}: {error}") from error
 
 
-@dataclass
-class _TaskFeed:
-    feeds: dict[str, Feed]
-    probabilities: list[float]
-    seed: int
-    steps: int = 0
-    latest_task: str = ""
+class _TaskFeed(TaskFeed):
+    def __init__(self, feeds: dict[str, Feed], probabilities: list[float], seed: int) -> None:
+        super().__init__(feeds, seed)
+        self._probabilities = probabilities
 
     @property
     def steps_per_epoch(self) -> int | None:
@@ -195,17 +193,7 @@ class _TaskFeed:
         return None if None in lengths else sum(filter(None, lengths))
 
     def next_step(self) -> Step:
-        drawn = np.random.default_rng([self.seed, 0, self.steps]).choice(len(self.feeds), p=self.probabilities)
-        self.latest_task, length = list(self.feeds)[drawn], self.steps_per_epoch
-        epoch = 1 if length is None else 1 + self.steps // length
-        self.steps += 1
-        windows = self.feeds[self.latest_task].next_step().windows
-        return Step(windows, epoch, ends_epoch=length is not None and self.steps % length == 0)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seed": self.seed, "steps": self.steps, "feeds": [feed.state_dict() for feed in self.feeds.values()]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seed, self.steps = state["seed"], state["steps"]
-        for feed, own in zip(self.feeds.values(), state["feeds"], strict=True):
-            feed.load_state_dict(own)
+        length = self.steps_per_epoch
+        epoch = 1 if length is None else 1 + self.draws // length
+        windows = self.take(self.draw(self._probabilities)).windows
+        return Step(windows, epoch, ends_epoch=length is not None and self.draws % length == 0)

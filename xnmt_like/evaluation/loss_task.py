@@ -57,6 +57,10 @@ class LossEvalTask(EvalTask):
             self.loss_calculator.check_model(self.model)
         self.max_src_len, self.max_trg_len, self.max_num_sents = max_src_len, max_trg_len, max_num_sents
 
+    @property
+    def score_count(self) -> int | None:
+        return 1
+
     def check_inputs(self) -> None:
         if not len(self._corpus):
             raise InputError("holds no example that is within the limits and not empty.", self.src_file)

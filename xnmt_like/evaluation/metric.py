@@ -53,7 +53,9 @@ def check_metrics(given: Any) -> Iterator[OptionError]:
     if not listed:
         yield OptionError("eval_metrics", "eval_metrics is empty. Name at least one metric, such as bleu.")
     for name in (each for each in listed if isinstance(each, str)):
-        if (metric := known.get(name.casefold())) is None:
+        if (metric := known.get(name.casefold())) is None and name in ("recall", "seg_fmeasure"):
+            yield OptionError("eval_metrics", f"xnmt's metric {name!r} is not supported. A plugin can define it.")
+        elif metric is None:
             advice = suggest(name, {each.name for each in known.values()}, most=20)
             yield OptionError("eval_metrics", f"There is no metric {name!r}. {advice}")
         elif _needs_options(metric):

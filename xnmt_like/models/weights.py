@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from xnmt_like.files.errors import InputError
 
+Shapes = dict[str, tuple[int, ...]]
+
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
     """The module's own tensors, not copies. A shared one has the first of its names."""
@@ -22,6 +24,15 @@ def copy_weights(module: nn.Module) -> dict[str, Tensor]:
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in weights_of(module).items()
     }
+
+
+def take_fitting_weights(own: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> tuple[Shapes, Shapes]:
+    """Copies the weights that have the same name and shape. Returns the saved ones and the own ones that remain."""
+    fitting = {name for name in own if name in saved and saved[name].shape == own[name].shape}
+    for name in fitting:
+        own[name].detach().copy_(saved[name].detach())
+    extra, missing = ({name: tuple(side[name].shape) for name in side if name not in fitting} for side in (saved, own))
+    return extra, missing
 
 
 def set_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:

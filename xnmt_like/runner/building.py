@@ -7,7 +7,9 @@ from typing import Any
 from xnmt_like.config import ExperimentSpec
 from xnmt_like.data.reader import Reader
 from xnmt_like.files.errors import OptionError
+from xnmt_like.models.multi_task import MultiTaskModel
 from xnmt_like.runner.experiment import Experiment
+from xnmt_like.runner.saving import model_paths
 from xnmt_like.training.randomness import seed_everything
 
 Substitute = Callable[[str, Any, dict[str, Any]], Any]
@@ -21,6 +23,9 @@ def build_experiment(spec: ExperimentSpec, substitute: Substitute | None = None)
         for path in builder.paths_of(Reader):
             regimen.fill_vocabs(spec.options.at("train"), path, builder.get(path))
     experiment: Experiment = builder.get()
+    models = {name: builder.get(path) for name, path in model_paths(spec.options).items()}
+    if models:
+        experiment.model = MultiTaskModel(tasks=models) if len(models) > 1 else next(iter(models.values()))
     return experiment
 
 

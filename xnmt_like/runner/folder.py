@@ -8,10 +8,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from xnmt_like.files.atomic import explain_write_errors, write_json
+from xnmt_like.config.saved import SavedExperiment
+from xnmt_like.files.atomic import explain_write_errors, write_file, write_json
 from xnmt_like.files.formats import read_versioned_json
 from xnmt_like.models.base import Model
-from xnmt_like.models.store import is_model_folder, save_model
+from xnmt_like.models.store import EXPERIMENT_FILE, is_model_folder, save_model
 from xnmt_like.training.checkpoints import Checkpoints
 from xnmt_like.training.metrics_log import without_non_finite
 
@@ -72,7 +73,7 @@ class ExperimentFolder:
             return []
         return [name for name in _ALWAYS_WRITTEN if (self.path / name).exists()]
 
-    def save_model(self, model: Model, kept: int) -> None:
+    def save_model(self, model: Model, kept: int, experiment: SavedExperiment) -> None:
         """Saves model/, and keeps `kept - 1` earlier ones as model.1/ and so on."""
         if kept > 1 and self.model.exists():
             self._delete([f"model.{kept - 1}"])
@@ -81,7 +82,10 @@ class ExperimentFolder:
                     if (earlier := self.path / f"model.{number}").exists():
                         earlier.rename(self.path / f"model.{number + 1}")
                 shutil.copytree(self.model, self.path / "model.1")
-        save_model(model, self.model)
+        save_model(model, self.model, experiment)
+
+    def save_experiment(self, experiment: SavedExperiment) -> None:
+        write_file(self.model / EXPERIMENT_FILE, experiment.as_yaml())
 
     def archive(self) -> Path:
         """Renames the folder to NAME.1, or the next such name that is free."""

@@ -14,7 +14,7 @@ class _LogFile(logging.FileHandler):
 
 
 @contextmanager
-def logging_to(files: Sequence[Path]) -> Iterator[None]:
+def logging_to(files: Sequence[Path], least: str = "DEBUG") -> Iterator[None]:
     logger = logging.getLogger("xnmt_like")
     level, handlers = logger.level, []
     try:
@@ -23,6 +23,7 @@ def logging_to(files: Sequence[Path]) -> Iterator[None]:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 handlers.append(_LogFile(file, encoding="utf-8"))
             handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+            handlers[-1].setLevel(least)
             logger.addHandler(handlers[-1])
         logger.setLevel(logging.DEBUG)
         yield

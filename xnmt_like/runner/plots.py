@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -37,21 +37,23 @@ def draw_curves(folder: ExperimentFolder) -> None:
             _draw_curve(panel, name, curve, is_dev=name in dev, color="C0")
 
 
-def draw_comparison(file: Path, logs: Mapping[str, Path], bars: Mapping[str, Mapping[str, float]]) -> None:
-    """`logs` has each run's metrics.jsonl, and `bars` each figure's value for each run."""
-    lines: dict[tuple[str, bool], dict[str, Curve]] = {}
-    for label, log in logs.items():
+def draw_comparison(
+    file: Path, logs: Mapping[str, Sequence[Path]], bars: Mapping[str, Mapping[str, Sequence[float]]]
+) -> None:
+    """`logs` has metrics.jsonl, and `bars` each figure's value, for each label's runs: one, or one for each seed."""
+    lines: dict[tuple[str, bool], dict[str, list[Curve]]] = {}
+    for label, log in ((label, log) for label, own in logs.items() for log in own):
         training, dev = _read_curves(log)
         for name in [name for name in ("reward", "loss") if name in training][:1]:
-            lines.setdefault((f"training {name}", False), {})[label] = training[name]
+            lines.setdefault((f"training {name}", False), {}).setdefault(label, []).append(training[name])
         for name in list(dev)[:1]:
-            lines.setdefault((name, True), {})[label] = dev[name]
+            lines.setdefault((name, True), {}).setdefault(label, []).append(dev[name])
     order = {label: index for index, label in enumerate(logs)}
     with _panels(file, len(lines) + len(bars)) as panels:
         for panel, ((title, is_dev), curves) in zip(panels, lines.items(), strict=False):
             drawn = [
-                _draw_curve(panel, title, curve, is_dev, color=f"C{order[label]}", linestyle=_DASHES[order[label] % 4])
-                for label, curve in curves.items()
+                _draw_mean(panel, title, own, is_dev, color=f"C{order[label]}", linestyle=_DASHES[order[label] % 4])
+                for label, own in curves.items()
             ]
             panel.legend(drawn, list(curves), frameon=False)
         for panel, (title, values) in zip(panels[len(lines) :], bars.items(), strict=True):
@@ -82,11 +84,24 @@ def _draw_curve(panel: Any, title: str, curve: Curve, is_dev: bool, **style: Any
     return panel.plot(updates, values, marker="o" if is_dev or len(values) == 1 else None, markersize=4, **style)[0]
 
 
-def _draw_bars(panel: Any, title: str, values: Mapping[str, float], colors: list[str]) -> None:
-    drawn = panel.barh(range(len(values)), list(values.values()), color=colors, height=0.6)
-    panel.bar_label(
-        drawn, [f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}" for value in values.values()], padding=3
-    )
+def _draw_mean(panel: Any, title: str, curves: Sequence[Curve], is_dev: bool, **style: Any) -> Any:
+    """The mean of the seeds, in a band of one standard deviation, over the updates that all of them have."""
+    runs = list(map(dict, curves))
+    updates = [update for update in runs[0] if all(update in run for run in runs)]
+    if len(runs) == 1 or not updates:
+        drawn = [_draw_curve(panel, title, curve, is_dev, **style) for curve in curves]
+        return drawn[0]
+    values = np.array([[run[update] for update in updates] for run in runs])  # (seeds, updates)
+    mean, spread = values.mean(0), values.std(0, ddof=1)
+    panel.fill_between(updates, mean - spread, mean + spread, color=style["color"], alpha=0.15, linewidth=0)
+    return _draw_curve(panel, title, list(zip(updates, mean, strict=True)), is_dev, **style)
+
+
+def _draw_bars(panel: Any, title: str, values: Mapping[str, Sequence[float]], colors: list[str]) -> None:
+    means = [float(np.mean(own)) for own in values.values()]
+    spreads = [float(np.std(own, ddof=1)) if len(own) > 1 else 0.0 for own in values.values()]
+    drawn = panel.barh(range(len(values)), means, xerr=spreads if any(spreads) else None, color=colors, height=0.6)
+    panel.bar_label(drawn, [f"{mean:,.0f}" if abs(mean) >= 1000 else f"{mean:.4g}" for mean in means], padding=3)
     panel.set(title=title, yticks=range(len(values)), yticklabels=list(values))
     panel.invert_yaxis()
     panel.margins(x=0.18)

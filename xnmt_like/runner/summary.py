@@ -1,5 +1,7 @@
 """Setting runs side by side: their scores and speeds, and the options in which they differ."""
 
+import re
+import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -55,16 +57,52 @@ def results_table(results: Mapping[str, Result]) -> Table:
     if all(result.get("tokens_per_second") == result.get("examples_per_second") for result in results.values()):
         figures = [key for key in figures if key != "tokens_per_second"]
     status = ["status"] if any(result["status"] != "finished" for result in results.values()) else []
+    draws = {name: result.get("random_search_report", {}) for name, result in results.items()}
+    drawn = list(dict.fromkeys(option for own in draws.values() for option in own))
     rows = [
         [
             name,
             *(result[key] for key in status),
+            *(show_value(draws[name].get(option, "-")) for option in drawn),
             *(_show_score(scores[name].get(label)) for label in labels),
             *(format(result[key], _FIGURES[key][1]) if result.get(key) else "-" for key in figures),
         ]
         for name, result in results.items()
     ]
-    return Table(["experiment", *status, *labels, *(_FIGURES[key][0] for key in figures)], rows, 1 + len(status))
+    texts = ["experiment", *status, *drawn]
+    return Table([*texts, *labels, *(_FIGURES[key][0] for key in figures)], rows, len(texts))
+
+
+def seed_groups(results: Mapping[str, Result]) -> dict[str, list[str]]:
+    """The finished runs of sweeps that differ only in their seed, by the name that they share."""
+    groups: dict[str, list[str]] = {}
+    for label, result in results.items():
+        # A label that is not the run's name is that of an earlier run, or has its folder in front.
+        folder = re.fullmatch(rf"(.*/)?{re.escape(result.get('name', ''))}", label)
+        if "seed_group" in result and result["status"] == "finished" and folder:
+            draws = result.get("random_search_report", {})
+            drawn = "".join(f" {option}={show_value(value)}" for option, value in draws.items())
+            groups.setdefault(f"{folder[1] or ''}{result['seed_group']}{drawn}", []).append(label)
+    return groups
+
+
+def seeds_table(results: Mapping[str, Result]) -> Table:
+    """A row for each of the `seed_groups`, with the mean and the sample standard deviation of each score."""
+    groups = {name: [labelled_scores(results[run]) for run in runs] for name, runs in seed_groups(results).items()}
+    labels = list(dict.fromkeys(label for runs in groups.values() for scores in runs for label in scores))
+    rows = [
+        [name, str(len(runs)), *(_show_spread([scores.get(label) for scores in runs]) for label in labels)]
+        for name, runs in groups.items()
+    ]
+    return Table(["mean ± standard deviation", "seeds", *labels], rows, 1)
+
+
+def _show_spread(values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    if len(known) < len(values):  # a mean of the others would hide the seed that has no score
+        return "-"
+    mean = _show_score(statistics.mean(known))
+    return mean if len(known) == 1 else f"{mean} ± {statistics.stdev(known):.{len(mean.partition('.')[2])}f}"
 
 
 def _show_score(value: float | None) -> str:
@@ -87,7 +125,8 @@ def differences_table(runs: Sequence[Run]) -> Table:
 
 
 def write_summary(out: Path, runs: Sequence[Run]) -> None:
-    tables = [results_table({label: result for label, _, result in runs}), differences_table(runs)]
+    results = {label: result for label, _, result in runs}
+    tables = [results_table(results), seeds_table(results), differences_table(runs)]
     text = "\n".join(table.as_markdown() for table in tables if table.rows)
     write_file(out / "summary.md", f"# Results\n\n{text}\n![Curves, scores and speed](summary.png)\n")
     draw_summary(out / "summary.png", runs)
@@ -95,13 +134,18 @@ def write_summary(out: Path, runs: Sequence[Run]) -> None:
 
 def draw_summary(file: Path, runs: Sequence[Run]) -> None:
     finished = [(label, folder, result) for label, folder, result in runs if result["status"] == "finished"]
-    bars: dict[str, dict[str, float]] = {}
-    for label, _, result in finished:
+    groups = seed_groups({label: result for label, _, result in finished})
+    group_of = {label: group for group, labels in groups.items() for label in labels}
+    logs: dict[str, list[Path]] = {}
+    bars: dict[str, dict[str, list[float]]] = {}
+    for label, folder, result in finished:
+        shown = group_of.get(label, label)
+        logs.setdefault(shown, []).append(folder.metrics)
         speed = {"training examples per second": result.get("examples_per_second") or None}
         for title, value in (labelled_scores(result) | speed).items():
             if value is not None:
-                bars.setdefault(title, {})[label] = value
-    draw_comparison(file, {label: folder.metrics for label, folder, _ in finished}, bars)
+                bars.setdefault(title, {}).setdefault(shown, []).append(value)
+    draw_comparison(file, logs, bars)
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from xnmt_like.evaluation.score import Score
 from xnmt_like.files.errors import OptionError, XnmtLikeError
 from xnmt_like.models.weights import copy_weights, set_weights, weights_of
 from xnmt_like.training.checkpoints import Checkpoints
@@ -17,6 +18,7 @@ from xnmt_like.training.metrics_log import MetricsLog
 from xnmt_like.training.parts import Stateful, Step
 from xnmt_like.training.randomness import RandomState, seed_everything
 from xnmt_like.training.selection import Selection, Verdict
+from xnmt_like.training.stages import Stage
 from xnmt_like.training.torch_engine import TorchEngine
 from xnmt_like.training.updates import DivergenceError, Updater, UpdateResult
 
@@ -37,7 +39,8 @@ class TrainingLoop:
         self._non_finite_at_start = self._count_non_finite_weights()  # a model may hold -inf on purpose
         self._feed = regimen.make_feed(context)
         self._updater = Updater(regimen, regimen.make_objective(context), context)
-        self._selection = Selection(regimen.decay_rule)
+        self._stage = Stage(regimen)
+        self._selection = Selection(self._stage.lead.decay_rule)
         self._random = RandomState(context.device, context.peers)
         folder, writes = context.folder, context.peers.is_writer
         self._checkpoints = None if folder is None else Checkpoints(folder / "checkpoint")
@@ -58,7 +61,7 @@ class TrainingLoop:
             if self._regimen.dev_zero and not resumed:
                 self._evaluate()
             self._context.on_update(self._progress)
-            while not self._is_done():
+            while not self._is_done() or self._start_next_stage():
                 self._advance(stop)
             self._finish()
         if any(self._context.peers.gather(bool(stop))):
@@ -66,10 +69,7 @@ class TrainingLoop:
 
     def _start_engine(self) -> None:
         regimen, context = self._regimen, self._context
-        total = regimen.num_steps
-        if total is None and regimen.run_for_epochs is not None and self._feed.steps_per_epoch is not None:
-            total = regimen.run_for_epochs * self._feed.steps_per_epoch
-        self._progress.total_updates = total
+        self._progress.total_updates = total = regimen.planned_updates(self._feed)
         groups = list(regimen.parameter_groups())
         if not groups:
             raise OptionError("model", "The model has no parameters to train.")
@@ -81,19 +81,26 @@ class TrainingLoop:
         regimen.engine = make_engine(regimen, context) if make_engine else TorchEngine(regimen.trainer, context)
 
     def _is_done(self) -> bool:
-        regimen, progress, limit = self._regimen, self._progress, self._context.max_updates
-        if self._selection.stopped or (limit is not None and progress.updates >= limit):
-            return True
-        if regimen.num_steps is not None:
-            return progress.updates >= regimen.num_steps
-        return regimen.run_for_epochs is not None and progress.epochs_done >= regimen.run_for_epochs
+        return self._selection.stopped or self._stage.is_over(self._context.max_updates)
+
+    def _start_next_stage(self) -> bool:
+        """Returns whether there is one with updates to make. It starts from the latest weights."""
+        while self._is_done() and not self._stage.is_last:
+            if self._evaluated_at != self._progress.updates:
+                self._evaluate()
+            self._stage.advance()
+            self._selection.restart(self._stage.lead.decay_rule)
+            self._evaluated_at = None
+            if self._regimen.dev_zero:
+                self._evaluate()
+        return not self._is_done()
 
     def _advance(self, stop: StopRequest) -> None:
         """One update, and whatever falls due after it."""
         regimen, progress = self._regimen, self._progress
         examples_before = progress.examples
         step = self._update()
-        evaluates = regimen.dev_loss_tracker.is_due(examples_before, progress.examples, step.ends_epoch)
+        evaluates = regimen.dev_is_due(self._stage.lead, step, examples_before)
         if evaluates:
             self._evaluate()
         # Clocks and signals differ between processes, but all must save and stop together.
@@ -137,32 +144,43 @@ class TrainingLoop:
         progress.loss = record.get("loss", progress.loss)
         self._context.on_update(progress)
 
-        regimen.train_loss_tracker.add(result.tallies)
+        tracker = self._stage.lead.train_loss_tracker
+        tracker.add(result.tallies, result.examples)
         every = regimen.print_freq or (_UPDATES_PER_LINE if self._feed.steps_per_epoch is None else None)
         if step.ends_epoch or (every is not None and progress.updates % every == 0):
-            loss = regimen.train_loss_tracker.take_means(step.ends_epoch).get("loss", float("nan"))
-            shown = "".join(f"{name} {record[name]:.4g}, " for name in regimen.shown_statistics)
+            named = tracker.take_means(step.ends_epoch)
+            loss = named.pop("loss", float("nan"))
+            figures = {name: record[name] for name in regimen.shown_statistics}
+            figures |= named if regimen.shows_named_losses else {}
+            shown = "".join(f"{name} {value:.4g}, " for name, value in figures.items())
             self._say(f"{shown}loss {loss:.4f}, lr {rate:.3g}, {progress.examples / progress.seconds:,.0f} examples/s")
 
     def _say(self, text: str) -> None:
-        name = f"[{self._regimen.name}] " if self._regimen.name else ""
+        name = self._regimen.name or self._stage.lead.name
+        name = f"[{name}] " if name else ""
         logger.info("%sepoch %d, update %d: %s", name, self._progress.epoch, self._progress.updates, text)
 
     def _evaluate(self) -> None:
         self._settle_weights()
         self._evaluated_at = self._progress.updates
+        groups = self._regimen.dev_groups(self._stage.lead)
         with self._random.set_aside():
-            scores = self._context.evaluate(self._regimen.dev_tasks, "dev")
+            own, *others = (self._context.evaluate(tasks, name) for name, tasks in groups.items())
             self._regimen.after_evaluation()
         self._modules.train()
-        if not scores:
+        if own and (combinator := self._stage.lead.dev_combinator) is not None:
+            own.insert(0, Score(next(iter(groups)), "combined", combinator([score.value for score in own]), True))
+        scores = [score for group in (own, *others) for score in group]
+        if scores:
+            listed = [{key: asdict(score)[key] for key in ("task", "metric", "value")} for score in scores]
+            self._metrics.write({"update": self._progress.updates, "epoch": self._progress.epoch, "scores": listed})
+        if own:
+            outcome = self._act_on(self._selection.judge(own[0], self._progress.updates))
+        else:
+            outcome = ""
             self._context.on_best()
-            return
-        listed = [{key: asdict(score)[key] for key in ("task", "metric", "value")} for score in scores]
-        self._metrics.write({"update": self._progress.updates, "epoch": self._progress.epoch, "scores": listed})
-        verdict = self._selection.judge(scores[0], self._progress.updates)
-        shown = ", ".join(f"{score.task} {score.metric} {score.value:.4g}" for score in scores)
-        self._say(shown + self._act_on(verdict))
+        if scores:
+            self._say(", ".join(f"{score.task} {score.metric} {score.value:.4g}" for score in scores) + outcome)
 
     def _act_on(self, verdict: Verdict) -> str:
         """Returns what to add to the log's line."""
@@ -172,8 +190,8 @@ class TrainingLoop:
             self._context.on_best()
             return " (best so far)"
         if verdict is Verdict.DECAY:
-            regimen.trainer.scale_learning_rate(regimen.decay_rule.lr_decay)
-            if regimen.restart_trainer:
+            regimen.trainer.scale_learning_rate(self._selection.rule.lr_decay)
+            if self._stage.lead.restart_trainer:
                 regimen.engine.restart()
                 self._revert_to_best()
             return f"; the learning rate is now {regimen.trainer.learning_rate:.3g}"
@@ -218,6 +236,7 @@ class TrainingLoop:
         parts: dict[str, Stateful] = {
             "progress": self._progress,
             "feed": self._feed,
+            "stage": self._stage,
             "engine": self._regimen.engine,
             "updater": self._updater,
             "selection": self._selection,
@@ -250,6 +269,7 @@ class TrainingLoop:
         for name, part in self._stateful_parts().items():
             if name in state:  # a run of no updates saved no schedule
                 part.load_state_dict(state[name])
+        self._selection.rule = self._stage.lead.decay_rule
         self._evaluated_at, self._saved_at = state["evaluated_at"], self._progress.updates
         logger.info("Resuming after update %d.", self._progress.updates)
         return True

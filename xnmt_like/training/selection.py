@@ -29,7 +29,10 @@ class Selection:
     """Follows xnmt: after `patience` misses the rate decays, and once it may decay no more, training stops."""
 
     def __init__(self, rule: DecayRule) -> None:
-        self._rule = rule
+        self.restart(rule)
+
+    def restart(self, rule: DecayRule) -> None:
+        self.rule = rule
         self.best_value: float | None = None
         self.best_update: int | None = None
         # The checkpoint has its own copy, since model/ may hold weights from after the checkpoint.
@@ -43,7 +46,7 @@ class Selection:
             self.best_value, self.best_update, self.misses = score.value, update, 0
             return Verdict.BEST
         self.misses += 1
-        rule = self._rule
+        rule = self.rule
         patience = rule.patience if self.decays or rule.initial_patience is None else rule.initial_patience
         if rule.lr_decay == 1 or self.misses < patience:
             return Verdict.MISS
@@ -61,7 +64,7 @@ class Selection:
         return score.value > self.best_value if score.higher_is_better else score.value < self.best_value
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: value for name, value in vars(self).items() if name != "rule"}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

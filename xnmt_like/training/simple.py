@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from torch import nn
 
@@ -43,6 +43,10 @@ class SimpleTrainingRegimen(TrainingRegimen):
     """
 
     model: Model
+    shows_named_losses: ClassVar = True
+    unsupported_options: ClassVar = {
+        "reload_command": "A recipe runs no shell commands. A reader can vary its data each epoch, in `resample`."
+    }
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """xnmt's two options on when to evaluate and how to print the training loss."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -16,6 +16,8 @@ class DevLossTracker:
     Args:
         eval_every: Training examples between evaluations, counted across epochs. With 0 they follow each epoch.
     """
+
+    needless_options: ClassVar = {"loss_comb_method": "Dev losses are per target, as in xnmt. Remove it."}
 
     def __init__(self, *, eval_every: Annotated[int, Field(ge=0)] = 0) -> None:
         self.eval_every = eval_every
@@ -32,13 +34,16 @@ class TrainLossTracker:
 
     Args:
         accumulative: Show the means since the epoch began, not since the line before.
+        aux_loss_per_token: Show further named losses per target, as the main one is. False shows them per example.
     """
 
-    def __init__(self, *, accumulative: bool = False) -> None:
-        self.accumulative = accumulative
+    def __init__(self, *, accumulative: bool = False, aux_loss_per_token: bool = True) -> None:
+        self.accumulative, self.aux_loss_per_token = accumulative, aux_loss_per_token
         self._sums: dict[str, Tally] = {}
 
-    def add(self, tallies: Mapping[str, Tally]) -> None:
+    def add(self, tallies: Mapping[str, Tally], examples: int) -> None:
+        if not self.aux_loss_per_token:
+            tallies = {name: own if name == "loss" else Tally(own.total, examples) for name, own in tallies.items()}
         add_tallies(self._sums, tallies)
 
     def take_means(self, ends_epoch: bool) -> dict[str, float]:

@@ -1,0 +1,138 @@
+"""The tags that stand for other nodes: `!LoadSerialized`, `!RandomParam` and `!Repeat`."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xnmt_like.config import limits
+from xnmt_like.config.items import Part, Plain, Slot, Steps
+from xnmt_like.config.loading import loaded_node
+from xnmt_like.config.merging import ANYTHING, inner_option, item_option, merge
+from xnmt_like.config.nodes import (
+    ID,
+    LOAD,
+    RANDOM,
+    REPEAT,
+    UNREAD,
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    in_words,
+    natural_value,
+)
+from xnmt_like.config.parsing import too_deep
+from xnmt_like.config.reading import Reader
+from xnmt_like.config.saved import Load, Store, children_of, with_children
+from xnmt_like.config.signatures import Option
+from xnmt_like.config.writing import to_yaml
+from xnmt_like.files.errors import InputError
+
+if TYPE_CHECKING:
+    from xnmt_like.config.experiment import ExperimentSpec
+
+_FORMS = {RANDOM: "{values: [0.1, 0.3]}", REPEAT: "{times: 2, content: !MLP {}}"}
+
+
+class Expander:
+    """Expands one experiment. `reader` fills in the placeholders of file names."""
+
+    def __init__(
+        self, name: str, reader: Reader, store: Store | None, earlier: "dict[str, ExperimentSpec]", keeps_name: bool
+    ) -> None:
+        self.reader, self._name = reader, name
+        self._store, self._earlier, self._keeps_name = store, earlier, keeps_name
+        self.seed = "1"
+        self.loads: list[Load] = []
+        self.draws: dict[str, Node] = {}  # by `_xnmt_id`, or else by path
+        self.named: dict[str, Steps] = {}  # where the draws with an `_xnmt_id` stand
+        self._choices: dict[object, int] = {}
+
+    def expand(self, node: Node, option: Option, steps: Steps = (), depth: int = 0) -> Node:
+        if depth > limits.MAX_DEPTH:
+            raise too_deep(node.place)
+        if isinstance(node, Mapping) and (node.tag in _FORMS or (node.tag == LOAD and self._store is not None)):
+            node = self.load(node, steps) if node.tag == LOAD else self._generate(node, option, steps, depth)
+            return self.expand(node, option, steps, depth + 1)
+        if isinstance(node, Scalar):
+            return self._refuse(node) if node.tag in _FORMS else node
+        if isinstance(node, Sequence) and node.tag in _FORMS:
+            return self._refuse(node)
+        children = {}
+        for index, (key, child) in enumerate(children_of(node).items()):
+            inner = item_option(option, index) if isinstance(node, Sequence) else inner_option(node.tag, key, option)
+            children[key] = self.expand(child, inner, (*steps, key), depth + 1)
+        return with_children(node, children)
+
+    def load(self, node: Mapping, steps: Steps) -> Node:
+        """What a `!LoadSerialized` stands for, itself not yet expanded."""
+        assert self._store is not None
+        unread, mistakes = Scalar("", node.place, tag=UNREAD), self.reader.findings.mistakes
+        own = replace(node.without("overwrite", ID), origin=None)
+        own_values = {key: self.expand(value, ANYTHING, (*steps, key)) for key, value in children_of(own).items()}
+        slot = Slot((*steps, "saved"), ANYTHING, f"!{LOAD}", node.place)
+        options = self.reader.read(with_children(own, own_values), slot)
+        if "filename" not in own.entries:
+            mistakes.append(node.place.mistake(f"!{LOAD} needs the option 'filename': a saved model's folder."))
+        if not isinstance(options, Part) or not isinstance(file := options.children["filename"], Plain):
+            return unread
+        self.loads.append(load := Load(node, steps, options, self._store))
+        try:
+            saved, folder = self._store.find(file.value, self._earlier)
+        except InputError as problem:
+            load.problem = file.slot.place.mistake(str(problem))
+            return unread
+        if folder != Path(file.value):
+            file.value = str(folder)
+        try:
+            return loaded_node(load, saved, self._keeps_name, mistakes)
+        except InputError as mistake:
+            mistakes.append(mistake)
+            return unread
+
+    def _generate(self, node: Mapping, option: Option, steps: Steps, depth: int) -> Node:
+        given = {key: value for key, value in children_of(node).items() if not key.startswith("_")}
+        made: Node | None = None
+        if node.tag == RANDOM and set(given) == {"values"}:
+            made = self._draw(node, given["values"], steps)
+        elif node.tag == REPEAT and set(given) == {"times", "content"}:
+            made = self._repeat(self.expand(given["times"], ANYTHING, (*steps, "times"), depth + 1), given["content"])
+        return self._refuse(node) if made is None else merge(None, made, option, self.reader.findings.mistakes, depth)
+
+    def _draw(self, node: Mapping, values: Node, steps: Steps) -> Node | None:
+        if not isinstance(values, Sequence) or not values.items:
+            return None
+        name = node.get(ID)
+        label = name.text if isinstance(name, Scalar) else ".".join(steps)
+        # Each node that is written has a place object of its own, and its aliases have the same one.
+        identity = label if name else id(node.place)
+        if identity not in self._choices:
+            lot = hashlib.sha256(repr((self.seed, self._name, label)).encode()).digest()
+            self._choices[identity] = int.from_bytes(lot) % len(values.items)
+            self.draws[label] = _as_scalar(values.items[self._choices[identity]])
+            if name:
+                self.named[label] = steps
+        return values.items[self._choices[identity] % len(values.items)]
+
+    def _repeat(self, times: Node, content: Node) -> Node | None:
+        count = natural_value(times.text) if isinstance(times, Scalar) else None
+        if type(count) is not int or count < 0:
+            return None
+        self.reader.findings.count(count * _size(content), times.place)
+        return Sequence((content,) * count, times.place)
+
+    def _refuse(self, node: Node) -> Node:
+        message = f"Write {in_words(node)} with exactly these options: {in_words(node)} {_FORMS[node.tag or '']}."
+        self.reader.findings.mistakes.append(node.place.mistake(message))
+        return Scalar("", node.place, tag=UNREAD)
+
+
+def _size(node: Node) -> int:
+    return 1 + sum(map(_size, children_of(node).values()))
+
+
+def _as_scalar(node: Node) -> Node:
+    if isinstance(node, Scalar):
+        return node
+    return Scalar(to_yaml(node, on_one_line=True).strip(), node.place, quoted=True)

@@ -1,0 +1,93 @@
+"""From a merged experiment to one that is ready to build: expand, read by type, link, check."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xnmt_like.config.building import Builder
+from xnmt_like.config.expansion import Expander
+from xnmt_like.config.experiment import ExperimentSpec
+from xnmt_like.config.items import Broken, Slot
+from xnmt_like.config.linking import link
+from xnmt_like.config.merging import ANYTHING
+from xnmt_like.config.nodes import LOAD, Mapping, Node, Place, Scalar, mapping_of, node_of
+from xnmt_like.config.placeholders import Conventions, Placeholders, Surroundings
+from xnmt_like.config.reading import Findings, Reader
+from xnmt_like.config.registry import Registration
+from xnmt_like.config.saved import Store, children_of
+from xnmt_like.config.shapes import Shape
+from xnmt_like.config.signatures import Option
+from xnmt_like.config.view import own_checks
+from xnmt_like.files.errors import RecipeError
+
+_REPORT = "random_search_report"
+
+
+@dataclass
+class Resolver:
+    root: Registration
+    surroundings: Surroundings
+    findings: Findings
+    store: Store | None
+    conventions: Conventions | None
+
+    def resolve(self, name: str, written: Mapping, earlier: dict[str, ExperimentSpec]) -> ExperimentSpec:
+        slot = Slot((), Option(name, Shape(self.root.component)), f"The experiment {name!r}", written.place)
+        keeps_name = self.conventions is not None and self.conventions.keeps_saved_name
+        bare = Reader(self.findings, Placeholders(self.surroundings, name, {}, slot.place))
+        expander = Expander(name, bare, self.store, earlier, keeps_name)
+        node: Node = written
+        if written.tag == LOAD and self.store is not None:
+            node = expander.load(written.without("name"), ())
+        if not isinstance(node, Mapping):
+            return ExperimentSpec(name, bare.read(node, slot), self.surroundings.folder, expander.loads)
+        if _text(node, "status") == "done":
+            return ExperimentSpec(name, Broken(slot), self.surroundings.folder, expander.loads, written)
+        node, own = _own_placeholders(node.with_value("name", Scalar(name, slot.place, quoted=True)))
+        placeholders = Placeholders(self.surroundings, name, own, slot.place)
+        expander.reader = reader = Reader(self.findings, placeholders, self.conventions)
+        expander.seed = _text(node.get("exp_global"), "seed") or expander.seed
+        node = self._with_draws(expander.expand(node, slot.option), expander.draws)
+        reader.named_paths = expander.named
+        item = reader.read(node, slot)
+        link(item, reader)
+        self.findings.mistakes += own_checks(item)
+        return ExperimentSpec(name, item, placeholders.folder, expander.loads)
+
+    def _with_draws(self, node: Node, draws: dict[str, Node]) -> Node:
+        if not (draws and isinstance(node, Mapping) and _REPORT in self.root.signature.options):
+            return node
+        report = mapping_of(children_of(node.get(_REPORT) or Mapping()) | draws, place=node.place)
+        origin = node.origin and node.origin.changing([_REPORT])
+        return Mapping(node.with_value(_REPORT, report).entries, node.place, node.tag, origin=origin)
+
+
+def load_part(store: Store, **options: Any) -> Any:
+    """Builds what a `!LoadSerialized` with these options stands for, outside any recipe."""
+    place, findings = Place(LOAD), Findings()
+    reader = Reader(findings, Placeholders(Surroundings(".", {}), "", {}, place))
+    expander = Expander("", reader, store, {}, keeps_name=False)
+    node = mapping_of({"part": mapping_of(children_of(node_of(options, place)), LOAD, place)}, place=place)
+    item = reader.read(expander.expand(node, ANYTHING), Slot((), ANYTHING, "The part", place))
+    link(item, reader)
+    if mistakes := findings.mistakes + own_checks(item) + [load.problem for load in expander.loads if load.problem]:
+        raise RecipeError(mistakes)
+    return Builder(item).get("part")
+
+
+def _text(node: Node | None, key: str) -> str | None:
+    value = node.get(key) if isinstance(node, Mapping) else None
+    return value.text if isinstance(value, Scalar) else None
+
+
+def _own_placeholders(node: Mapping) -> tuple[Mapping, dict[str, str]]:
+    """Reads `exp_global.placeholders`. An EXP_DIR there says where the experiment came from, and is no option of it."""
+    exp_global = node.get("exp_global")
+    table: Node | None = exp_global.get("placeholders") if isinstance(exp_global, Mapping) else None
+    if not isinstance(exp_global, Mapping) or not isinstance(table, Mapping):
+        return node, {}
+    own = {name: value.text for name, (_, value) in table.entries.items() if isinstance(value, Scalar)}
+    if "EXP_DIR" in own:
+        rest = table.without("EXP_DIR")
+        exp_global = exp_global.with_value("placeholders", rest) if rest.entries else exp_global.without("placeholders")
+        node = node.with_value("exp_global", exp_global)
+    return node, own
