@@ -6,7 +6,7 @@ defaults: !Experiment
   model: !HuggingFaceClassifier
     pretrained: distilbert/distilbert-base-uncased-finetuned-sst-2-english
     src_reader: !TableReader {text_column: sentence, max_length: 128}
-    layers: [0, 3, 4]
+    layers: [0, 3, 5]
     freeze_layers: 1  # the first layer is the teacher's own, so it stays as it is
   train: !SimpleTrainingRegimen
     src_file: "{DATA}/sst2/train.tsv"

@@ -55,11 +55,13 @@ class CorpusCourse(Course):
         self._request_S = Request(**features, labels=True, autobatch=cast.autobatch)
         # Batching never changes the teacher's results, and nothing needs to be reported of it.
         self._request_T = Request(**features, autobatch=None if self.criterion.custom_matches else BatchReport())
+        self._is_cached = self.criterion.needs_teacher and (cast.is_caching_logits or feeding.cache_dir is not None)
         self._store: cache.Store | None = None
 
     def check(self) -> None:
         if self._feeding.cache_dir is not None:
             cache.require_cache_folder(Path(self._feeding.cache_dir) / _RESULTS)
+        self._data.check_noise(self._is_cached)
         corpus = self._data.corpus
         batch = Batch(corpus, np.argsort(corpus.src_lengths, kind="stable")[:_PROBED])
         with evaluation_mode(self._student):
@@ -83,7 +85,7 @@ class CorpusCourse(Course):
         self._data.prepare(self._trial_size(), folder or context.folder)
         logger.info(self._data.summary)
         self._store = None
-        if self.criterion.needs_teacher and (self.cast.is_caching_logits or feeding.cache_dir is not None):
+        if self._is_cached:
             self._store = self._open_store(folder)
         return CorpusFeed(
             _without_resampling(self._data.corpus),

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -65,10 +65,12 @@ class LoaderCourse(Course):
             return self._compute_teachers(batch)
         keys = self._keys(_part(batch, "teacher"), self.size(batch))
         if all(key in self._remembered for key in keys):
-            return cache.join([self._remembered[key] for key in keys], self.context.device)
+            return replace(cache.join([self._remembered[key] for key in keys], self.context.device), inputs_mask=None)
         results = self._compute_teachers(batch)
         layers = self.criterion.layers_T("hidden"), self.criterion.layers_T("attention")
-        for key, entry in zip(keys, cache.split(results, len(keys), *layers), strict=True):
+        # The loader's padding is part of an example's key, so it is kept, wherever it stands.
+        kept = results if self._is_list_of_examples(self.cast.adaptor_T) else replace(results, inputs_mask=None)
+        for key, entry in zip(keys, cache.split(kept, len(keys), *layers), strict=True):
             self._remembered[key] = {name: part.to("cpu", copy=True) for name, part in entry.items()}
         return results
 

@@ -45,9 +45,7 @@ class Match(nn.Module):
         self.feature, self.weight = given["feature"], _weight(given, path)
         self.loss = resolve(f"{path}.loss", given["loss"], {name: kind.function for name, kind in _KINDS.items()})
         built_in = (kind for kind in _KINDS.values() if kind.function is self.loss)
-        self._kind = next(
-            built_in, _Kind(self.loss, None, getattr(_unwrapped(self.loss), "unit", EXAMPLES), None, False)
-        )
+        self._kind = next(built_in, None) or _own_kind(self.loss, f"{path}.loss")
         self._loss_name = given["loss"] if isinstance(given["loss"], str) else name_of(self.loss)
         if self.feature not in ([self._kind.feature] if self._kind.feature else ["hidden", "attention"]):
             wanted = self._kind.feature or "hidden or attention"
@@ -224,8 +222,12 @@ def _without_padding(states: Tensor, mask: Tensor | None) -> Tensor:
     return states if mask is None or states.dim() < 3 else torch.where(mask.bool().unsqueeze(-1), states, 0)
 
 
-def _unwrapped(function: Any) -> Any:
-    return getattr(function, "func", function)
+def _own_kind(loss: Callable[..., Tensor], option: str) -> _Kind:
+    """A user's loss may say what it is a mean over, in its attribute `unit`."""
+    unit = getattr(getattr(loss, "func", loss), "unit", EXAMPLES)
+    if unit not in (EXAMPLES, POSITIONS, PAIRS):
+        raise OptionError(option, f"A loss's unit is {EXAMPLES}, {POSITIONS} or {PAIRS}, not {unit!r}.")
+    return _Kind(loss, None, unit, None, False)
 
 
 def _check_keys(given: Mapping[str, Any], path: str, required: Sequence[str], optional: Sequence[str]) -> None:

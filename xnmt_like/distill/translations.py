@@ -10,14 +10,13 @@ from xnmt_like.distill import cache
 from xnmt_like.files.atomic import write_json, writing_folder
 from xnmt_like.models.base import evaluation_mode
 from xnmt_like.models.inference import AutoRegressiveInference
-from xnmt_like.models.translator import DefaultTranslator
 
 logger = logging.getLogger(__name__)
 
 FOLDER = "teacher_outputs"
 
 
-def translations(teacher: DefaultTranslator, sources: Sequence[Any], parent: Path | None) -> list[str]:
+def translations(teacher: Any, sources: Sequence[Any], parent: Path | None) -> list[str]:
     """A line of target tokens for each source. They are kept in a folder below `parent`, if there is one."""
     if parent is None:
         return _translate(teacher, sources)
@@ -34,7 +33,7 @@ def translations(teacher: DefaultTranslator, sources: Sequence[Any], parent: Pat
         return lines
 
 
-def _translate(teacher: DefaultTranslator, sources: Sequence[Any]) -> list[str]:
+def _translate(teacher: Any, sources: Sequence[Any]) -> list[str]:
     logger.info("The teacher translates %s sources.", f"{len(sources):,}")
     if not isinstance(teacher.inference, AutoRegressiveInference):
         return teacher.generate_all(sources)

@@ -194,8 +194,6 @@ class HuggingFaceTagger(HuggingFaceLabeller):
     ) -> None:
         self.src_reader = reader = src_reader or ConlluReader()
         super().__init__(**options)
-        if hasattr(self.tokenizer, "add_prefix_space"):
-            self.tokenizer.add_prefix_space = True  # byte-level tokenizers would run the words together
         # With no training data the reader's vocabularies are empty, and could be neither used nor saved.
         for vocab, tokens in ((reader.vocab, "."), (reader.char_vocab, "."), (reader.tag_vocab, self.labels)):
             if not labels_in(vocab):
@@ -249,7 +247,8 @@ class HuggingFaceTagger(HuggingFaceLabeller):
     def _encode(self, sources: Sequence[TaggedSentence], *, padding: bool) -> Any:
         limit = self.max_positions
         return self.tokenizer(
-            [list(source.forms) for source in sources],
+            # A byte-level tokenizer knows the start of a word by its space, which the others ignore.
+            [[f" {form}" for form in source.forms] for source in sources],
             is_split_into_words=True,
             padding=padding,
             truncation=limit is not None,
