@@ -103,6 +103,23 @@ def test_a_replaced_component_alone_starts_fresh_and_takes_its_sizes_from_the_re
     assert kept_weights(folder, "again") == {key for key in weights(folder, "first") if not key.startswith("encoder")}
 
 
+def test_a_changed_part_needs_no_file_that_its_model_has_stored_and_the_reports_come_along(tmp_path):
+    (tmp_path / "vectors").write_text("a 1 2 3 4 5 6 7 8\n")
+    first = """
+    first:
+      exp_global.model_file: "{EXP_DIR}/saved/first.mod"
+      model.src_embedder: !PretrainedSimpleWordEmbedder {filename: "{EXP_DIR}/vectors"}
+      model.inference.reporter: !ReferenceDiffReporter {}
+      train.num_steps: 1
+    """
+    run(tmp_path, first)
+    (tmp_path / "vectors").unlink()
+    run(tmp_path, whole(("train", "null"), ("model.src_embedder.word_dropout", 0.5)))
+    assert_same_weights(tmp_path / "out/first", tmp_path / "out/again")
+    assert xnmt_like.load(tmp_path / "out/again/model").src_embedder.word_dropout == 0.5
+    assert list((tmp_path / "out/again").rglob("charcut.html"))
+
+
 def test_parts_mix_with_fresh_components_and_bring_along_what_they_refer_to(folder):
     recipe = f"""
     again:
@@ -150,12 +167,11 @@ def test_a_loaded_experiment_runs_again_only_if_what_it_loads_has_changed(folder
     assert (folder / "out/again.1").exists() and "the contents of saved.filename" in caplog.text
 
 
-def test_another_recipe_finds_a_model_at_xnmts_default_path(folder):
-    (folder / "other.yaml").write_text(whole(("train", "null")).replace("saved/", "models/"))
-    record = folder / "out/first/run.json"
-    record.write_text(record.read_text().replace('"recipe_folder": "', f'"recipe_folder": "{folder}", "was": "'))
-    xnmt_like.run(folder / "other.yaml", out=folder / "other")
-    assert_same_weights(folder / "out/first", folder / "other/again")
+def test_another_recipe_finds_a_model_at_xnmts_default_path(tmp_path):
+    run(tmp_path, "first: {train.num_steps: 1}")
+    (tmp_path / "other.yaml").write_text(whole(("train", "null")).replace("saved/", "models/"))
+    xnmt_like.run(tmp_path / "other.yaml", out=tmp_path / "other")
+    assert_same_weights(tmp_path / "out/first", tmp_path / "other/again")
 
 
 def test_a_model_saved_from_python_loads_in_parts_and_with_changes(folder):

@@ -1,12 +1,13 @@
 """Calls the constructors: children first, in the order of each signature, and each of them once."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from xnmt_like.config.items import Group, Item, Link, Opaque, Part, Plain, Steps, descend, steps_of
+from xnmt_like.config.items import Group, Item, Link, Opaque, Part, Plain, Steps, descend, is_plain, steps_of
 from xnmt_like.config.nodes import list_index
 from xnmt_like.config.registry import built_with
-from xnmt_like.config.saved import Load, is_intact, location_of
+from xnmt_like.config.saved import Load, is_intact, is_kept_with_model, location_of
 from xnmt_like.config.view import placed
 from xnmt_like.files.errors import RecipeError
 
@@ -77,7 +78,13 @@ class Builder:
             return self._construct(part)  # its parent is saved without it, as a student is without its teacher
         if is_intact(part):
             return saved
-        built = self._construct(part)
+        stored = {
+            name: value
+            for name, value in (made_by[1] if made_by else {}).items()
+            if name in part.children and is_kept_with_model(part, name)
+            if is_plain(part.children[name]) or isinstance(value, str | os.PathLike)
+        }
+        built = self._construct(part, stored)
         allowed = {f"allow_{kind}": load.option(f"allow_{kind}_weights") for kind in ("extra", "missing")}
         try:
             load.store.carry_over(built, saved, part.slot.path, **allowed)
@@ -85,8 +92,10 @@ class Builder:
             raise load.node.place.mistake(str(error)) from error
         return built
 
-    def _construct(self, part: Part) -> Any:
-        options = {name: self._build(child) for name, child in part.children.items() if not child.is_own_default}
+    def _construct(self, part: Part, stored: Mapping[str, Any] | None = None) -> Any:
+        options = dict(stored or {})
+        wanted = {name: child for name, child in part.children.items() if not child.is_own_default}
+        options |= {name: self._build(child) for name, child in wanted.items() if name not in options}
         try:
             if self._substitute is not None:
                 substitute = self._substitute(part.slot.path, part.registration.component, options)
@@ -122,8 +131,9 @@ def walk_unbuilt(item: Item) -> Iterator[Item]:
     """All the items, but those that come ready from a saved model."""
     if not is_intact(item):
         yield item
-        for child in item.children.values():
-            yield from walk_unbuilt(child)
+        for name, child in item.children.items():
+            if not (isinstance(item, Part) and is_plain(child) and is_kept_with_model(item, name)):
+                yield from walk_unbuilt(child)
 
 
 def _follow_options(value: Any, steps: Steps) -> Any:

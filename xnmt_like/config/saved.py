@@ -94,15 +94,39 @@ def is_intact(item: Item) -> bool:
     return isinstance(item, Part) and location_of(item) is not None and _is_unchanged(item)
 
 
+def is_kept_with_model(part: Part, option: str) -> bool:
+    """Whether a loaded part's `saved_options` have stored what this option stands for, such as a file's contents."""
+    component, item = part.registration.component, part.children[option]
+    if part.origin is None or location_of(part) is None or not hasattr(component, "saved_options"):
+        return False
+    is_own = option in part.origin.changed or option in getattr(component, "unsaved_options", ())
+    return not is_own and not _is_output(item)
+
+
 def _is_unchanged(item: Item) -> bool:
     if isinstance(item, Link):
         return not item.slot.given or _is_unchanged(item.target)
     if isinstance(item, Part) and item.slot.given and (item.origin is None or item.origin.changed):
         return False
+    if isinstance(item, Part) and not all(map(_is_default, _unsaved(item))):
+        return False
     if isinstance(item, Part | Group):
         return all(map(_is_unchanged, item.children.values()))
-    # An output belongs to the experiment that writes it, and {EXP} in its name now stands for another.
-    return not (isinstance(item, Plain) and isinstance(item.file, Writes))
+    return not _is_output(item)
+
+
+def _is_output(item: Item) -> bool:
+    """An output belongs to the experiment that writes it, and {EXP} in its name now stands for another."""
+    return isinstance(item, Plain) and isinstance(item.file, Writes)
+
+
+def _unsaved(part: Part) -> list[Item]:
+    names = getattr(part.registration.component, "unsaved_options", ())
+    return [child for name, child in part.children.items() if name in names]
+
+
+def _is_default(item: Item) -> bool:
+    return isinstance(item, Plain) and item.value == item.slot.option.default
 
 
 def children_of(node: Node) -> dict[str, Node]:

@@ -36,7 +36,7 @@ class Batcher:
         if options.get("pad_src_to_multiple") not in (1, None):
             yield OptionError(
                 "pad_src_to_multiple",
-                "pad_src_to_multiple must be 1: padding is masked everywhere, so more of it has no effect. Remove it.",
+                "pad_src_to_multiple must be 1: more padding is not supported, as all of it is masked. Remove it.",
             )
 
     def order(self, corpus: Corpus, rng: np.random.Generator | None) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from xnmt_like.models.base import Model
 
 NO_DECODING_ATTEMPTED = "@@NO_DECODING_ATTEMPTED@@"
-_EVALUATION_ONLY = ("src_file", "trg_file", "ref_file", "max_num_sents", "mode", "reporter")
 
 
 class Inference:
@@ -37,7 +36,7 @@ class BatchedInference(Inference):
     """The options that the built-in inferences share.
 
     The files, `max_num_sents`, `mode` and `reporter` concern an !AccuracyEvalTask. Predicting from Python or with the
-    command `predict` always gives the best output of every line, so a saved model keeps none of them.
+    command `predict` always gives the best output of every line, so only !LoadSerialized brings them back.
 
     Args:
         src_file: The sources, for a task that names none.
@@ -51,6 +50,8 @@ class BatchedInference(Inference):
         batcher: Which sentences are decoded together. It changes speed and memory, never the output.
         reporter: A report to write on the output, or a list of them.
     """
+
+    unsaved_options: ClassVar = ("src_file", "trg_file", "ref_file", "max_num_sents", "mode", "reporter")
 
     def __init__(
         self,
@@ -92,7 +93,7 @@ class BatchedInference(Inference):
         return process_output(line, self.post_process or getattr(model.trg_reader, "output_proc", None))
 
     def saved_options(self, folder: str | os.PathLike[str], name: str) -> dict[str, Any]:
-        return {option: value for option, value in options_of(self).items() if option not in _EVALUATION_ONLY}
+        return {option: value for option, value in options_of(self).items() if option not in self.unsaved_options}
 
 
 @register

@@ -26,6 +26,8 @@ _STYLE: dict[Any, Any] = {
 }
 _DASHES = ("-", "--", "-.", ":")  # runs that make the same updates draw the same line
 _MOST_PANELS = 36
+_WIDTH, _CHARACTER = 4.4, 0.12  # inches: of a panel, and what a label's character takes in the margin and the legend
+_LABEL_ROOM = 16  # characters
 
 
 def draw_curves(folder: ExperimentFolder) -> None:
@@ -49,7 +51,8 @@ def draw_comparison(
         for name in list(dev)[:1]:
             lines.setdefault((name, True), {}).setdefault(label, []).append(dev[name])
     order = {label: index for index, label in enumerate(logs)}
-    with _panels(file, len(lines) + len(bars)) as panels:
+    overhang = max([0, *(len(label) - _LABEL_ROOM for label in logs)])
+    with _panels(file, len(lines) + len(bars), width=_WIDTH + _CHARACTER * overhang) as panels:
         for panel, ((title, is_dev), curves) in zip(panels, lines.items(), strict=False):
             drawn = [
                 _draw_mean(panel, title, own, is_dev, color=f"C{order[label]}", linestyle=_DASHES[order[label] % 4])
@@ -108,7 +111,7 @@ def _draw_bars(panel: Any, title: str, values: Mapping[str, Sequence[float]], co
 
 
 @contextmanager
-def _panels(file: Path, count: int, title: str | None = None) -> Iterator[list[Any]]:
+def _panels(file: Path, count: int, title: str | None = None, width: float = _WIDTH) -> Iterator[list[Any]]:
     """Yields a grid of axes, and saves the figure afterwards."""
     import matplotlib  # slow to import, and `check` draws nothing
     from matplotlib.figure import Figure
@@ -117,7 +120,7 @@ def _panels(file: Path, count: int, title: str | None = None) -> Iterator[list[A
     rows = max(1, math.ceil(count / columns))
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure(figsize=(4.4 * columns, 3.1 * rows), layout="constrained")
+        figure = Figure(figsize=(width * columns, 3.1 * rows), layout="constrained")
         if title or not count:
             figure.suptitle((title or "") + ("" if count else "\nNothing was trained."))
         yield [figure.add_subplot(rows, columns, number) for number in range(1, count + 1)]
