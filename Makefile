@@ -26,5 +26,5 @@ lint: .venv/.all
 	touch $@
 
 .venv/.all: .venv/.core
-	$(INSTALL) --editable ".[dynet,hf,subword,tensorboard,dev]"
+	$(INSTALL) --editable ".[dynet,hf,onnx,subword,tensorboard,dev]"
 	touch $@

@@ -77,11 +77,12 @@ def adaptor(batch, outputs):
 
 
 def ours(student, teacher, batches):
+    # No clipping: textbrewer leaves the projections out of it, so the updates would differ.
     distiller = GeneralDistiller(model=student, teacher=teacher, adaptor_S=adaptor, adaptor_T=adaptor, **SETTINGS)
     projections, losses = copy.deepcopy(distiller.projections), []
     context = TrainingContext(on_update=lambda progress: losses.append(progress.loss))
     started = time.perf_counter()
-    distiller.train(torch.optim.SGD(student.parameters(), lr=0.05), batches, 1, max_grad_norm=1.0, context=context)
+    distiller.train(torch.optim.SGD(student.parameters(), lr=0.02), batches, 1, context=context)
     return time.perf_counter() - started, losses[1:], projections
 
 
@@ -99,10 +100,10 @@ def theirs(student, teacher, batches, projections):
         losses = []
         distiller.write_loss = lambda total, *_: losses.append(total.item())
         distiller.save_and_callback = lambda *_: None  # ours saves nothing here either
-        optimizer = torch.optim.SGD(student.parameters(), lr=0.05)
+        optimizer = torch.optim.SGD(student.parameters(), lr=0.02)
         started = time.perf_counter()
         with distiller, contextlib.redirect_stderr(io.StringIO()):
-            distiller.train(optimizer, batches, num_epochs=1, max_grad_norm=1.0)
+            distiller.train(optimizer, batches, num_epochs=1)
         return time.perf_counter() - started, losses
 
 
@@ -167,7 +168,7 @@ def main():
     peer, cached, speed = map(commands.add_parser, ("textbrewer", "cache", "predict"))
     peer.add_argument("--turns", type=int, default=5)
     cached.add_argument("folder", type=Path, help="the output folder of recipes/distill_bilstm.yaml")
-    cached.add_argument("--sentences", type=int, default=512)
+    cached.add_argument("--sentences", type=int, default=256)
     speed.add_argument("models", nargs="+", help="saved sentiment classifiers")
     for command, function in ((peer, beside_textbrewer), (cached, cache), (speed, predict)):
         command.set_defaults(run=function)

@@ -11,7 +11,7 @@ defaults: !Experiment
     trainer: !AdamTrainer {alpha: 0.003}
     scheduler: !LinearWarmupLRScheduler {warmup: 0.05}
     loss_comb_method: avg
-    run_for_epochs: 4
+    run_for_epochs: 3
     dev_tasks:
       - !AccuracyEvalTask {eval_metrics: accuracy, src_file: "{DATA}/sst2/dev.tsv"}
   evaluate:
@@ -30,7 +30,7 @@ distilled:
     teacher: !LoadSerialized {filename: "{OUT}/teacher/model"}
     unlabelled_file: "{DATA}/sst-trees/train.txt"
     unlabelled_format: tree_phrases
-    max_unlabelled: 20000  # of about 140,000; more take the teacher longer
+    max_unlabelled: 12000  # a sample; more phrases take the teacher longer
     cache_dir: "{OUT}/teacher_cache"
     kd_loss_type: mse
     temperature: 4

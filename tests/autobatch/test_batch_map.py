@@ -74,6 +74,14 @@ def test_each_example_has_a_dropout_mask_of_its_own(drop, source):
     assert len({tuple(mask.tolist()) for mask in masks}) == 4
 
 
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    ones = torch.ones(4000, requires_grad=True)
+    dropped = torch.stack(batch_map(lambda _: F.dropout(ones, 0.2), range(4)))
+    assert dropped.unique().tolist() == [0, 1.25]
+    assert dropped.mean().item() == pytest.approx(1, abs=0.02)
+    torch.testing.assert_close(torch.autograd.grad(dropped.sum(), ones)[0], dropped.sum(0))
+
+
 def test_what_was_learnt_earlier_changes_no_random_number():
     model = nn.Sequential(nn.Linear(3, 37), nn.Dropout(0.5))
     runs = []

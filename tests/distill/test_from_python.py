@@ -155,7 +155,7 @@ def test_a_shuffled_loader_resumes_exactly(own_generator, tmp_path):
 def test_the_cache_is_safe_under_shuffling_and_spares_the_teacher():
     expected = train(plain := general(), loader(shuffle=True), 4)
     assert_same(train(cached := general(is_caching_logits=True), loader(shuffle=True), 4), expected)
-    assert (cached.teacher.calls, plain.teacher.calls) == (1 + 3, 1 + 12)  # one call checks the matches
+    assert (cached.teacher.calls, plain.teacher.calls) == (3, 12)
 
 
 def test_each_model_can_have_its_own_batch_and_the_teacher_a_stand_in():
@@ -226,6 +226,8 @@ def test_mistakes_come_before_the_first_update():
     with pytest.raises(OptionError, match="Choose layer_T from: 0"):
         train(distiller, loader(), 1)
     assert distiller.progress.updates == 0
+    with pytest.raises(OptionError, match="Did you mean 'momentum'"):
+        train(general(intermediate_matches=[match("cos", 0, 0, proj=["tanh", 4, 6, {"momentun": 1}])]), loader(), 1)
     with pytest.raises(OptionError, match="cache_dir is for distilling from files"):
         train(BasicDistiller(model=Tagger(4), teacher=Tagger(4), cache_dir="cache"), loader(), 1)
 

@@ -73,10 +73,10 @@ def assert_same_weights(first, second, tolerance=0.0):
     torch.testing.assert_close(*weights, rtol=0, atol=tolerance)
 
 
-def start_program(*words, launcher=(), **options):
+def start_program(*words, program=ROOT / "run.py", launcher=(), **options):
     """run.py in a process of its own."""
     return subprocess.Popen(
-        [sys.executable, *launcher, ROOT / "run.py", *map(str, words)],
+        [sys.executable, *launcher, program, *map(str, words)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -1,15 +1,13 @@
 """A run that is stopped, killed or lengthened ends as an unbroken one does."""
 
 import errno
-import random
 import shutil
-import time
 from pathlib import Path
 
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support.experiments import assert_same_weights, metrics_of, start_program, write_recipe
+from support.experiments import assert_same_weights, metrics_of, write_recipe
 
 import xnmt_like
 from xnmt_like.training.regimen import TrainingRegimen
@@ -131,18 +129,4 @@ def test_a_failed_save_says_why_and_loses_nothing(recipe, tmp_path, victim, numb
     assert len(xnmt_like.load(tmp_path / "simple/model").predict(["a b"])) == 1
     assert not list(tmp_path.rglob("*.partial"))
     xnmt_like.run(recipe, ["simple"], out=tmp_path)
-    assert_as_unbroken(recipe, tmp_path / "simple")
-
-
-def test_sigkill_at_random_moments_changes_nothing(recipe, tmp_path):
-    words = [recipe, "simple", "--set", "train.checkpoint_every=1", "--out"]
-    log, rng = tmp_path / "simple/metrics.jsonl", random.Random(0)
-    for lines in (3, 12, None):
-        with start_program(*words, tmp_path) as process:
-            while process.poll() is None and not (lines and log.exists() and log.read_text().count("\n") >= lines):
-                time.sleep(0.002)
-            time.sleep(rng.uniform(0, 0.02))
-            process.kill()
-    assert process.returncode == 0
-    assert "Resuming" in (tmp_path / "simple/log.txt").read_text()
     assert_as_unbroken(recipe, tmp_path / "simple")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -73,6 +73,11 @@ class Course:
         self.check()
         return _PlannedFeed(self, self.make_feed())
 
+    def results(self, batch: Any) -> tuple[Results, Results]:
+        """The student's and the teacher's. The teacher runs first, so its working memory is free again in time."""
+        teacher = self.teacher(batch)
+        return self.student(batch), teacher
+
     def student(self, batch: Any) -> Results:
         with recording([match.watched[0] for match in self.criterion.custom_matches]) as hooked:
             return replace(self.run_student(batch), hooked=hooked)
@@ -83,14 +88,12 @@ class Course:
         with recording([match.watched[1] for match in self.criterion.custom_matches]) as hooked:
             return replace(self.run_teachers(batch), hooked=hooked)
 
-    def teaching(self) -> ExitStack:
+    def teaching(self) -> AbstractContextManager[None]:
         """No dropout and no gradients in the teachers, whatever mode others have left them in."""
-        stack = ExitStack()
-        stack.enter_context(torch.no_grad())
         for teacher in self.cast.teachers:
             if any(module.training for module in teacher.modules()):
-                stack.enter_context(evaluation_mode(teacher))
-        return stack
+                teacher.eval()
+        return torch.no_grad()
 
     def window_counts(self, window: Window) -> Counts | None:
         """What the means of a window are over; None if it is one batch, whose own means are right as they are."""
@@ -104,8 +107,8 @@ class Course:
         own: Counts = Counter()
         with evaluation_mode(self.cast.student), self.context.autocast():
             for batch in window.batches:
-                teacher = self.teacher(batch) if needs_logits else None
-                own.update(self.criterion.measure(self.student(batch), teacher, self.size(batch)))
+                student, teacher = self.results(batch) if needs_logits else (self.student(batch), None)
+                own.update(self.criterion.measure(student, teacher, self.size(batch)))
         total: Counts = Counter()
         for share in peers.gather(own):
             total.update(share)

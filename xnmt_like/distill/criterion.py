@@ -1,7 +1,7 @@
 """The loss of a distiller: soft targets, hard labels and matches, each a mean with a name and a weight."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from xnmt_like.distill.losses import probability_shift
 from xnmt_like.distill.matches import CustomMatch, Match
 from xnmt_like.distill.results import EXAMPLES, Counts, Results
 from xnmt_like.distill.schedulers import TemperatureByDifficulty, TemperatureScheduler, WeightScheduler
-from xnmt_like.files.errors import OptionError
+from xnmt_like.files.errors import OptionError, suggest
 from xnmt_like.nn.kernels import full_precision
 
 KD, HARD_LABEL = "unweighted_kd_loss", "unweighted_hard_label_loss"
@@ -73,8 +73,12 @@ class Criterion(nn.Module):
     def layers_T(self, feature: str) -> list[int]:
         return sorted({layer for match in self.matches if match.feature == feature for layer in match.layers_T})
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self, known_options: Collection[str]) -> list[dict[str, Any]]:
+        """One for each projection. An optimizer would take a misspelt option, and ignore it."""
         matches: list[Match | CustomMatch] = [*self.matches, *self.custom_matches]
+        for match in matches:
+            for name in match.optimizer_options.keys() - known_options:
+                raise OptionError(match.path, f"The optimizer has no option {name!r}. {suggest(name, known_options)}")
         groups = [{**match.optimizer_options, "params": list(match.parameters())} for match in matches]
         return [group for group in groups if group["params"]]
 

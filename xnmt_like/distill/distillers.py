@@ -164,6 +164,7 @@ class BasicDistiller(TrainsFromPython):
 
     def check_inputs(self) -> None:
         self._check_courses()
+        self.parameter_groups()
         super().check_inputs()
 
     def make_feed(self, context: TrainingContext) -> Feed:
@@ -177,7 +178,8 @@ class BasicDistiller(TrainsFromPython):
 
     def parameter_groups(self) -> Iterable[Any]:
         student = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        return [{"params": student}, *(group for each in self._criteria() for group in each.parameter_groups())]
+        known = self.trainer.build_optimizer([{"params": [nn.Parameter(torch.zeros(1))]}], 1.0).defaults
+        return [{"params": student}, *(group for each in self._criteria() for group in each.parameter_groups(known))]
 
     def run(self, context: TrainingContext | None = None) -> Progress:
         progress = super().run(context)
@@ -224,10 +226,8 @@ class BasicDistiller(TrainsFromPython):
         if self._has_weight_scheduler and self.progress.total_updates is None:
             raise OptionError("num_steps", "A weight scheduler needs num_steps when the loader's length is unknown.")
         course, counts = window.whole
-        teacher, examples = course.teacher(batch), course.size(batch)
-        total, named = course.criterion(
-            course.student(batch), teacher, done=self._done, examples=examples, window=counts
-        )
+        examples = course.size(batch)
+        total, named = course.criterion(*course.results(batch), done=self._done, examples=examples, window=counts)
         values = torch.stack([value.detach().float() for value in (total, *named.values())]).tolist()
         # The shares of a window's batches add up to its losses, and these weights to 1.
         weight = examples / max(1, window.num_examples)

@@ -17,7 +17,6 @@ from xnmt_like.distill.huggingface_adaptor import default_adaptor
 from xnmt_like.distill.loader_feed import LoaderFeed
 from xnmt_like.distill.results import Results, collate, results_of_teachers
 from xnmt_like.files.errors import OptionError
-from xnmt_like.models.base import evaluation_mode
 from xnmt_like.training.parts import Feed
 
 
@@ -46,6 +45,13 @@ class LoaderCourse(Course):
             update_every=self.cast.update_every,
             looks_ahead=loader.counts_epochs,
         )
+
+    def results(self, batch: Any) -> tuple[Results, Results]:
+        student, teacher = super().results(batch)
+        if not self._is_checked:  # on the first batch, so before the first update
+            self.criterion.check(student, teacher)
+            self._is_checked = True
+        return student, teacher
 
     def size(self, batch: Any) -> int:
         part = _part(batch, "student")
@@ -102,15 +108,7 @@ class LoaderCourse(Course):
             batch = self._loader.postprocessor(batch)
         if self.context.device.type != "cpu":
             batch = _moved(batch, self.context.device)
-        if not self._is_checked:
-            self._check_on(batch)
-            self._is_checked = True
         return batch
-
-    def _check_on(self, batch: Any) -> None:
-        with evaluation_mode(self.cast.student), self.context.autocast():
-            teacher = self._compute_teachers(batch) if self.criterion.needs_teacher else Results()
-            self.criterion.check(self.run_student(batch), teacher)
 
     def _keys(self, batch: Any, examples: int) -> list[bytes]:
         """A loader does not say which examples a batch holds, so each is known by the contents of its rows."""

@@ -27,6 +27,7 @@ _BILINEAR = Padded(0)
 
 # For each function, the first rule that accepts the call is taken.
 _TABLE: list[tuple[str, list[Rule]]] = [
+    ("dropout", [pointwise.Dropout()]),
     (_POINTWISE, [pointwise.Elementwise(), pointwise.Broadcasting()]),
     ("max min", [pointwise.OfTwo()]),
     ("to type", [pointwise.Conversion()]),

@@ -50,6 +50,18 @@ class Elementwise(Rule):
         return [group.padded(result) if stay_padded else group.packed(result)]
 
 
+class Dropout(Elementwise):
+    """On a CPU, `rand` is over twice as fast as the `bernoulli` of torch's own dropout."""
+
+    def key(self, signature: Signature) -> Hashable:
+        suits = signature.is_random and signature.kwargs.get("p", 1) < 1 and signature.operands[0].device.type == "cpu"
+        return super().key(signature) if suits else None
+
+    def run(self, group: Group) -> Sequence[Batch]:
+        values, rate = group.operand(0).packed(), group.signature.kwargs["p"]
+        return [group.packed(values * torch.rand(values.shape, device="cpu").ge_(rate).div_(1 - rate).to(values.dtype))]
+
+
 class Conversion(Elementwise):
     """`to` with no second tensor."""
 
