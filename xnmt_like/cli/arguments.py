@@ -44,6 +44,7 @@ def _add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.Argumen
     run = _with_recipe(add("run", "run the experiments of a recipe, and compare them"))
     run.add_argument("--overwrite", action="store_true", help="start the selected experiments afresh")
     run.add_argument("--smoke", action="store_true", help="try each experiment briefly, in a scratch folder")
+    run.add_argument("--profile", action="store_true", help="report the time per phase and operator, with a trace")
     run.add_argument("--processes", type=_count, default=1, metavar="N", help="train with N processes on this machine")
     _with_recipe(add("check", "report every mistake in a recipe and its input files"))
     _with_recipe(add("show", "print the experiments with everything merged and filled in"))

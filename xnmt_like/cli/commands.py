@@ -32,7 +32,7 @@ _LINES_AT_ONCE = 4096  # enough to sort into batches of like length
 def execute(arguments: Namespace) -> int:
     terminal = Terminal(arguments.debug, arguments.console_level)
     with terminal.showing_log():
-        for notice in notices(arguments) if "profile" in arguments else ():
+        for notice in notices(arguments) if "preset" in arguments else ():
             logger.warning(notice)
         if arguments.command == "run":
             return _run(arguments, terminal)
@@ -65,6 +65,7 @@ def _run(arguments: Namespace, terminal: Terminal) -> int:
         arguments.names,
         overwrite=arguments.overwrite,
         smoke=arguments.smoke,
+        profile=arguments.profile,
         watcher=terminal.progress_bar,
         **_recipe_options(arguments),
     )

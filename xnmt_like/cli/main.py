@@ -24,7 +24,7 @@ def main() -> int:
 def run_command(words: Sequence[str], *, owns_process: bool = False) -> int:
     arguments = parse_arguments(words)
     try:
-        if "profile" in arguments:
+        if "preset" in arguments:
             apply_xnmt_flags(arguments)
         processes = getattr(arguments, "processes", 1)
         with fellow_processes(processes, words) if processes > 1 else nullcontext():

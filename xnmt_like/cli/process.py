@@ -26,6 +26,7 @@ def tune_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # torch.profiler would announce its every start and stop
     import torch
 
     # Adam's moments of rare words decay into denormal numbers, on which processors are slow.

@@ -12,7 +12,7 @@ from xnmt_like.files.errors import InputError, suggest
 if TYPE_CHECKING:
     from xnmt_like.config import Conventions
 
-_PROFILES = ("standard", "debug", "unittest", "pretend")
+_PRESETS = ("standard", "debug", "unittest", "pretend")
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 _UNITTEST_PATHS = {"MOD": "test/tmp/{EXP}.mod", "LOG": "test/tmp/{EXP}.log", "REPORT": "test/tmp/{EXP}.report"}
 _NO_EFFECT = {
@@ -32,8 +32,8 @@ def add_xnmt_flags(command: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="a loaded experiment keeps the output paths that it was saved with")
     add(
         "--settings",
-        dest="profile",
-        choices=_PROFILES,
+        dest="preset",
+        choices=_PRESETS,
         help="debug is --debug; pretend adds --smoke; unittest is quiet, and puts models, logs and reports in test/tmp",
     )
     add("--dynet-viz", action="store_const", const="1", help=argparse.SUPPRESS)
@@ -43,13 +43,13 @@ def add_xnmt_flags(command: argparse.ArgumentParser) -> None:
 
 def apply_xnmt_flags(arguments: argparse.Namespace) -> None:
     """Turns them into `settings`, `debug`, `smoke` and `console_level`. An explicit --set wins."""
-    arguments.profile = arguments.profile or os.environ.get("XNMT_SETTINGS") or "standard"
-    if arguments.profile not in _PROFILES:
-        raise InputError(f"XNMT_SETTINGS cannot be {arguments.profile!r}. {suggest(arguments.profile, _PROFILES)}")
-    arguments.debug |= arguments.profile in ("debug", "pretend")
-    if arguments.profile == "pretend":
+    arguments.preset = arguments.preset or os.environ.get("XNMT_SETTINGS") or "standard"
+    if arguments.preset not in _PRESETS:
+        raise InputError(f"XNMT_SETTINGS cannot be {arguments.preset!r}. {suggest(arguments.preset, _PRESETS)}")
+    arguments.debug |= arguments.preset in ("debug", "pretend")
+    if arguments.preset == "pretend":
         arguments.smoke = True
-    level = _level("LOG_LEVEL_CONSOLE") or ("WARNING" if arguments.profile == "unittest" else "INFO")
+    level = _level("LOG_LEVEL_CONSOLE") or ("WARNING" if arguments.preset == "unittest" else "INFO")
     arguments.console_level = logging.getLevelNamesMapping()[level]
     if not re.fullmatch(r"0*\.?0*", arguments.dynet_weight_decay or ""):
         raise InputError("--dynet-weight-decay is not supported. Use !AdamWTrainer, or the trainer's weight_decay.")
@@ -76,7 +76,7 @@ def conventions_of(arguments: argparse.Namespace) -> "Conventions":
     from xnmt_like.runner.experiment import ExpGlobal
     from xnmt_like.training.regimen import TrainingRegimen
 
-    own = _UNITTEST_PATHS if arguments.profile == "unittest" else {}
+    own = _UNITTEST_PATHS if arguments.preset == "unittest" else {}
     paths = {kind: os.environ.get(f"DEFAULT_{kind}_PATH") or own.get(kind) for kind in _UNITTEST_PATHS}
     defaults: dict[tuple[type, str], str | None] = {
         (ExpGlobal, "model_file"): paths["MOD"],

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
+
 from xnmt_like.autobatch import BatchReport, batch_map
 from xnmt_like.distill.results import Counts, collate
 
@@ -24,7 +26,8 @@ class Request:
     def map(self, function: Callable[[Any], Any], examples: Sequence[Any]) -> Sequence[Any]:
         if self.autobatch is None:
             return [function(example) for example in examples]
-        return batch_map(function, examples, report=self.autobatch)
+        # A pass without gradients, such as a monitor's, is no part of training.
+        return batch_map(function, examples, report=self.autobatch if torch.is_grad_enabled() else None)
 
 
 class Adaptor:

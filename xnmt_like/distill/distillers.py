@@ -187,8 +187,13 @@ class BasicDistiller(TrainsFromPython):
             logger.info(self._cast.autobatch.describe())
         return progress
 
+    @property
+    def batch_report(self) -> BatchReport | None:
+        """What was batched automatically; None if the student is batched by hand."""
+        return self._cast.autobatch
+
     def report(self) -> dict[str, Any]:
-        found = self._cast.autobatch
+        found = self.batch_report
         return {"autobatch": found.as_dict()} if found is not None and found.calls_recorded else {}
 
     @property

@@ -71,12 +71,30 @@ BiasInit = Annotated[Initializer | None, DefaultRef("exp_global.bias_init")]
 
 def new_weight(init: Initializer | None, rows: int, columns: int, fans: tuple[int, int] | None = None) -> nn.Parameter:
     """A matrix that maps `columns` inputs to `rows` outputs, unless `fans` counts them differently."""
-    return nn.Parameter((init or GlorotInitializer()).draw((rows, columns), *(fans or (columns, rows))))
+    init = init or GlorotInitializer()
+    return _drawn_by(init, init.draw((rows, columns), *(fans or (columns, rows))))
 
 
 def new_table(init: Initializer | None, rows: int, columns: int, fan: int) -> nn.Parameter:
-    return nn.Parameter((init or GlorotInitializer()).draw_table(rows, columns, fan))
+    init = init or GlorotInitializer()
+    return _drawn_by(init, init.draw_table(rows, columns, fan))
 
 
 def new_bias(init: Initializer | None, size: int) -> nn.Parameter:
-    return nn.Parameter((init or ZeroInitializer()).draw((size,), size, size))
+    init = init or ZeroInitializer()
+    return _drawn_by(init, init.draw((size,), size, size))
+
+
+def initializer_of(parameter: Tensor) -> str | None:
+    """The initializer that drew the parameter when its layer was built, with its settings, if one of ours did."""
+    return getattr(parameter, "drawn_by", None)
+
+
+def note_initializer(parameter: nn.Parameter, description: str) -> nn.Parameter:
+    vars(parameter)["drawn_by"] = description
+    return parameter
+
+
+def _drawn_by(init: Initializer, values: Tensor) -> nn.Parameter:
+    settings = [f"{name}={value}" for name, value in vars(init).items() if isinstance(value, int | float)]
+    return note_initializer(nn.Parameter(values), f"{type(init).__name__}({', '.join(settings)})")

@@ -15,6 +15,7 @@ from xnmt_like.data.vectors import read_vectors
 from xnmt_like.data.vocab import Vocab
 from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.embedders import SimpleWordEmbedder
+from xnmt_like.nn.initializers import note_initializer
 from xnmt_like.nn.sizes import size_of
 
 _log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class PretrainedSimpleWordEmbedder(SimpleWordEmbedder):
             raise OptionError("vocab", "Vectors are looked up by word. Give vocab, or a reader that has one.")
         super().__init__(vocab=words, vocab_size=None, param_init=None, **options)
         bound = math.sqrt(6 / (self.vocab_size + self.emb_dim))
+        note_initializer(self.weight, "pretrained vectors")
         with torch.no_grad():
             self.weight.uniform_(-bound, bound)
             if filename is not None:

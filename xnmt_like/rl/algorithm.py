@@ -173,8 +173,10 @@ class PPOAlgorithm(TrainingRegimen):
         )
         with torch.autocast(logits.device.type, enabled=False):
             terms["policy/entropy"] = entropy_from_logits(logits.detach())
-        self._per_token["ppo/policy/ratio"].append(terms.pop("policy/ratio").detach())
-        self._per_token["ppo/policy/advantages"].append(part.targets.advantages)
+        ratio = terms.pop("policy/ratio").detach()
+        if torch.is_grad_enabled():  # a monitor's pass is no part of training
+            self._per_token["ppo/policy/ratio"].append(ratio)
+            self._per_token["ppo/policy/advantages"].append(part.targets.advantages)
         # The shares of a minibatch's parts add up to 1, so each logged mean is a mean over the updates.
         share = len(logprobs) / len(window.whole.logprobs)
         means = {name: term.mean().item() for name, term in terms.items()} | window.whole.statistics()

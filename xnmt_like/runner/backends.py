@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+from xnmt_like.files.errors import OptionError, options_below
 from xnmt_like.runner.experiment import Experiment, ExpGlobal
+from xnmt_like.training.compiling import check_compilable
 from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.parts import Engine
 from xnmt_like.training.regimen import TrainingRegimen
@@ -19,6 +21,23 @@ def check_backend(experiment: Experiment) -> None:
         processes = int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1  # they have yet to meet
         check_setting(precision=settings.precision, device=settings.device, processes=processes)
         check_regimen(experiment.train)
+
+
+def check_tools(experiment: Experiment) -> None:
+    """Likewise for `compile` and `monitor`."""
+    settings, regimen = experiment.exp_global, experiment.train
+    if regimen is None:
+        return
+    for option in ("compile", "monitor"):
+        if getattr(settings, option) and settings.backend != "torch":
+            message = f"{option} works on PyTorch's layers. Remove it, or set backend: torch."
+            raise OptionError(f"exp_global.{option}", message)
+    if settings.monitor is not None:
+        with options_below("exp_global.monitor"):
+            settings.monitor.choose(regimen.trained_modules())
+    if settings.compile:
+        with options_below("exp_global"):
+            check_compilable(regimen)
 
 
 def engine_maker(experiment: Experiment) -> Callable[[TrainingRegimen, TrainingContext], Engine] | None:

@@ -13,7 +13,7 @@ from xnmt_like.data import corpora
 from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError, suggest
 from xnmt_like.models.base import Model
 from xnmt_like.models.store import LoadSerialized, require_room_for_model
-from xnmt_like.runner.backends import check_backend
+from xnmt_like.runner.backends import check_backend, check_tools
 from xnmt_like.runner.building import build_experiment, located
 from xnmt_like.runner.experiment import Experiment, only_preprocesses
 from xnmt_like.runner.failures import describe_crash
@@ -168,6 +168,7 @@ class Trial:
         with located(spec):
             choose_device(experiment.exp_global.device)
             check_backend(experiment)
+            check_tools(experiment)
         for copy_path in self._workspace.model_copies(spec):
             require_room_for_model(copy_path)
         if experiment.train is not None:

@@ -12,6 +12,7 @@ from xnmt_like.files.errors import OptionError
 from xnmt_like.models.base import Model
 from xnmt_like.nn.initializers import GlorotInitializer, Initializer, ZeroInitializer
 from xnmt_like.training.context import Precision
+from xnmt_like.training.monitor import Monitor
 from xnmt_like.training.regimen import TrainingRegimen
 from xnmt_like.training.simple import LossCombination
 
@@ -33,6 +34,8 @@ class ExpGlobal:
         device: "cpu", "cuda" or "cuda:N". "auto" takes a GPU if there is one.
         threads: CPU threads of each process. By default the cores that this process may use.
         precision: bf16 and fp16 train in mixed precision, with float32 weights and losses.
+        compile: Train under torch.compile the layers that are called on tensors. It needs a C++ compiler.
+        monitor: Logs norms of weights, gradients and activations, and names the layer that first produces a NaN.
         backend: What computes gradients and updates.
         dynet_mem: Megabytes that the DyNet backend sets aside for the values and gradients of one batch.
         placeholders: Further names that stand for text, written in braces in any option.
@@ -57,6 +60,8 @@ class ExpGlobal:
         device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Incidental()] = "auto",
         threads: Annotated[Count | None, Incidental()] = None,
         precision: Precision = "fp32",
+        compile: bool = False,
+        monitor: Annotated[Monitor | None, Incidental()] = None,
         backend: Literal["torch", "dynet"] = "torch",
         dynet_mem: Annotated[Count, Incidental()] = 1024,
         placeholders: Annotated[dict[str, str] | None, Incidental()] = None,
@@ -69,7 +74,7 @@ class ExpGlobal:
         self.param_init, self.bias_init = param_init or GlorotInitializer(), bias_init or ZeroInitializer()
         self.loss_comb_method, self.seed, self.placeholders = loss_comb_method, seed, dict(placeholders or {})
         self.device, self.threads, self.precision, self.backend = device, threads, precision, backend
-        self.dynet_mem, self.log_level = dynet_mem, log_level
+        self.compile, self.monitor, self.dynet_mem, self.log_level = compile, monitor, dynet_mem, log_level
         self.model_file, self.log_file, self.save_num_checkpoints = model_file, log_file, save_num_checkpoints
 
 

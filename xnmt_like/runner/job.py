@@ -17,7 +17,7 @@ from xnmt_like.evaluation.score import Score
 from xnmt_like.files.atomic import write_file, writing_folder
 from xnmt_like.files.errors import StorageError
 from xnmt_like.models.store import load_model, load_weights, require_room_for_model
-from xnmt_like.runner.backends import engine_maker
+from xnmt_like.runner.backends import check_tools, engine_maker
 from xnmt_like.runner.building import build_experiment, located
 from xnmt_like.runner.experiment import Experiment, only_preprocesses
 from xnmt_like.runner.failures import explain_failure
@@ -30,6 +30,7 @@ from xnmt_like.runner.preprocessing import preprocess, require_unchanged
 from xnmt_like.runner.saving import saved_form
 from xnmt_like.training.context import Progress, TrainingContext, task_names
 from xnmt_like.training.distributed import Peers
+from xnmt_like.training.profiler import PROFILE_FILES
 from xnmt_like.training.randomness import seed_everything
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class Job:
     model_copies: Sequence[Path] = ()
     log_copy: str | None = None
     smoke: bool = False
+    profile: bool = False
 
     def run(self) -> Result:
         """Never raises for a failure of the experiment: the result's status says so."""
@@ -89,6 +91,7 @@ class Job:
             experiment = build_experiment(self.spec)
             with located(self.spec):
                 device = choose_device(experiment.exp_global.device)
+                check_tools(experiment)  # again: one whose files an earlier experiment writes could not be tried
             with using(device, experiment.exp_global.threads):
                 result = self._train_and_score(experiment, self._context(experiment, device), earlier)
             require_unchanged(preprocessed)
@@ -108,6 +111,9 @@ class Job:
             device=device,
             precision=experiment.exp_global.precision,
             peers=self.peers,
+            compile=experiment.exp_global.compile,
+            monitor=experiment.exp_global.monitor,
+            profile=self.profile,
             max_updates=_SMOKE_UPDATES if self.smoke else None,
             max_examples=_SMOKE_EXAMPLES if self.smoke else None,
             paths_are_scratch=self.smoke,
@@ -151,6 +157,7 @@ class Job:
             *record.get("files", ()),
             *(f"{name}.hyp" for name in tasks),
             *(regimen.files_written if regimen else ()),
+            *(PROFILE_FILES if self.profile else ()),
             *(name for group in groups.values() for task in group for name in task.files_written),
         }
         files.update(f"model.{number}" for number in range(1, experiment.exp_global.save_num_checkpoints))

@@ -13,6 +13,7 @@ import numpy as np
 from xnmt_like.files.atomic import write_file
 from xnmt_like.runner.folder import ExperimentFolder
 from xnmt_like.training.metrics_log import read_metrics
+from xnmt_like.training.monitor import is_monitored
 
 Curve = list[tuple[int, float]]
 """Updates and values."""
@@ -70,7 +71,7 @@ def _read_curves(log: Path) -> tuple[dict[str, Curve], dict[str, Curve]]:
     for record in read_metrics(log):
         scores = {f"{score['task']} {score['metric']}": score["value"] for score in record.get("scores", ())}
         for name, value in (scores or record).items():
-            if name not in ("update", "epoch") and isinstance(value, int | float):
+            if name not in ("update", "epoch") and isinstance(value, int | float) and not is_monitored(name):
                 (dev if scores else training).setdefault(name, []).append((record["update"], value))
     return training, dev
 

@@ -63,6 +63,7 @@ def run(
     settings: Sequence[str] = (),
     overwrite: bool = False,
     smoke: bool = False,
+    profile: bool = False,
     watcher: Watcher = _unwatched,
     conventions: Conventions | None = None,
 ) -> dict[str, Result]:
@@ -84,7 +85,7 @@ def run(
         if smoke:
             own = stack.enter_context(tempfile.TemporaryDirectory(prefix="xnmt-like-smoke-"))
             scratch = Scratch(workspace, Path(peers.gather(own)[0]))
-        results = _Runner(workspace, peers, watcher, overwrite, scratch).run_all()
+        results = _Runner(workspace, peers, watcher, overwrite, scratch, profile).run_all()
         if peers.is_writer and not smoke:
             _summarise(workspace, results)
     return results
@@ -92,10 +93,16 @@ def run(
 
 class _Runner:
     def __init__(
-        self, workspace: Workspace, peers: Peers, watcher: Watcher, overwrite: bool, scratch: Scratch | None
+        self,
+        workspace: Workspace,
+        peers: Peers,
+        watcher: Watcher,
+        overwrite: bool,
+        scratch: Scratch | None,
+        profile: bool,
     ) -> None:
         self._workspace, self._peers, self._watcher = workspace, peers, watcher
-        self._overwrite, self._scratch = overwrite, scratch
+        self._overwrite, self._scratch, self._profile = overwrite, scratch, profile
         self._results: dict[str, Result] = {}
 
     def run_all(self) -> dict[str, Result]:
@@ -166,6 +173,8 @@ class _Runner:
         folder = self._workspace.folder(spec)
         own_plan = astuple(self._workspace.plan(spec, overwrite)) if self._peers.is_writer else None
         action, reason = self._peers.gather(own_plan)[0]
+        if self._profile and action in (Action.SKIP, Action.RESCORE):
+            logger.warning("%s is trained already, so there is nothing to profile. Give another --out.", spec.name)
         if action != Action.SKIP:
             return self._run_job(spec, Plan(Action(action), reason))
         logger.info(reason)
@@ -190,6 +199,7 @@ class _Runner:
                 model_copies=[place(target) for target in workspace.model_copies(spec)],
                 log_copy=None if scratch else spec.options.get("exp_global.log_file"),
                 smoke=scratch is not None,
+                profile=self._profile,
             ).run()
 
 

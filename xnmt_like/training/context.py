@@ -14,6 +14,7 @@ from xnmt_like.training.distributed import Peers
 from xnmt_like.training.parts import Engine
 
 if TYPE_CHECKING:
+    from xnmt_like.training.monitor import Monitor
     from xnmt_like.training.regimen import TrainingRegimen
 
 Precision = Literal["fp32", "bf16", "fp16"]
@@ -49,6 +50,9 @@ class TrainingContext:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     precision: Precision = "fp32"
     peers: Peers = field(default_factory=Peers)
+    compile: bool = False  # train the layers that are called on tensors under torch.compile
+    monitor: "Monitor | None" = None
+    profile: bool = False  # log where the time went, and write profile.json and trace.json to the folder
     max_updates: int | None = None  # these two cut a smoke test short
     max_examples: int | None = None  # of each evaluation, and of whatever else would take long
     paths_are_scratch: bool = False  # the files that options name have been moved away from the real ones

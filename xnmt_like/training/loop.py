@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,14 @@ from xnmt_like.evaluation.score import Score
 from xnmt_like.files.errors import OptionError, XnmtLikeError
 from xnmt_like.models.weights import copy_weights, set_weights, weights_of
 from xnmt_like.training.checkpoints import Checkpoints
+from xnmt_like.training.compiling import Compiler
 from xnmt_like.training.context import TrainingContext
+from xnmt_like.training.intercepting import Interceptor, intercepted
 from xnmt_like.training.interruption import StopRequest, deferred_signals
 from xnmt_like.training.metrics_log import MetricsLog
+from xnmt_like.training.monitor import Watch
 from xnmt_like.training.parts import Stateful, Step
+from xnmt_like.training.profiler import Profiler
 from xnmt_like.training.randomness import RandomState, seed_everything
 from xnmt_like.training.selection import Selection, Verdict
 from xnmt_like.training.stages import Stage
@@ -50,10 +54,13 @@ class TrainingLoop:
         self._evaluated_at: int | None = None
         self._saved_at: int | None = None
         self._saved_when = time.monotonic()
+        self._watch = None if context.monitor is None else Watch(context.monitor, regimen, context)
+        self._profiler: Profiler | None = None
 
     def run(self) -> None:
         self._start_engine()
-        with closing(self._regimen.engine), closing(self._metrics), deferred_signals() as stop:
+        with closing(self._regimen.engine), closing(self._metrics), deferred_signals() as stop, ExitStack() as stack:
+            self._intercept_engine(stack)
             seed_everything(self._context.seed, 1, self._context.peers.rank)
             resumed = self._resume()
             self._metrics.open(self._progress.updates + 1 if resumed else 0)
@@ -80,6 +87,20 @@ class TrainingLoop:
         make_engine = context.make_engine
         regimen.engine = make_engine(regimen, context) if make_engine else TorchEngine(regimen.trainer, context)
 
+    def _intercept_engine(self, stack: ExitStack) -> None:
+        context = self._context
+        interceptors: list[Interceptor] = [Compiler(self._regimen)] if context.compile else []
+        if context.profile and context.peers.is_writer:
+            folder = None if context.paths_are_scratch else context.folder
+            self._profiler = stack.enter_context(closing(Profiler(context.device, folder)))
+            interceptors.append(self._profiler)
+        if self._watch is not None:
+            interceptors += [self._watch, self._profiler.counting("monitor")] if self._profiler else [self._watch]
+        self._regimen.engine = intercepted(self._regimen.engine, interceptors)
+
+    def _phase(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext() if self._profiler is None else self._profiler.phase(name)
+
     def _is_done(self) -> bool:
         return self._selection.stopped or self._stage.is_over(self._context.max_updates)
 
@@ -99,6 +120,9 @@ class TrainingLoop:
         """One update, and whatever falls due after it."""
         regimen, progress = self._regimen, self._progress
         examples_before = progress.examples
+        if self._profiler is not None:
+            lengths = filter(None, (progress.total_updates, self._context.max_updates))
+            self._profiler.before_update(min((length - progress.updates for length in lengths), default=None))
         step = self._update()
         evaluates = regimen.dev_is_due(self._stage.lead, step, examples_before)
         if evaluates:
@@ -117,8 +141,10 @@ class TrainingLoop:
     def _update(self) -> Step:
         regimen, progress = self._regimen, self._progress
         started, rate = time.perf_counter(), regimen.trainer.learning_rate
-        step = self._feed.next_step()
-        result = self._updater.apply(step)
+        with self._phase("data"):
+            step = self._feed.next_step()
+        with self._phase("update"):
+            result = self._updater.apply(step)
         if result.applied and regimen.scheduler is not None:
             regimen.scheduler.step()
         progress.updates += 1
@@ -140,6 +166,8 @@ class TrainingLoop:
         if result.skipped is not None:
             record["skipped"] = result.skipped
         regimen.after_update(record)
+        if self._watch is not None:
+            self._watch.after_update(record)
         self._metrics.write(record)
         progress.loss = record.get("loss", progress.loss)
         self._context.on_update(progress)
@@ -164,7 +192,7 @@ class TrainingLoop:
         self._settle_weights()
         self._evaluated_at = self._progress.updates
         groups = self._regimen.dev_groups(self._stage.lead)
-        with self._random.set_aside():
+        with self._random.set_aside(), self._phase("evaluation"):
             own, *others = (self._context.evaluate(tasks, name) for name, tasks in groups.items())
             self._regimen.after_evaluation()
         self._modules.train()
@@ -174,11 +202,12 @@ class TrainingLoop:
         if scores:
             listed = [{key: asdict(score)[key] for key in ("task", "metric", "value")} for score in scores]
             self._metrics.write({"update": self._progress.updates, "epoch": self._progress.epoch, "scores": listed})
-        if own:
-            outcome = self._act_on(self._selection.judge(own[0], self._progress.updates))
-        else:
-            outcome = ""
-            self._context.on_best()
+        with self._phase("saving"):
+            if own:
+                outcome = self._act_on(self._selection.judge(own[0], self._progress.updates))
+            else:
+                outcome = ""
+                self._context.on_best()
         if scores:
             self._say(", ".join(f"{score.task} {score.metric} {score.value:.4g}" for score in scores) + outcome)
 
@@ -253,7 +282,8 @@ class TrainingLoop:
             state: dict[str, Any] = {name: part.state_dict() for name, part in self._stateful_parts().items()}
             state |= {"weights": weights_of(self._modules), "evaluated_at": self._evaluated_at}
             if self._context.peers.is_writer:
-                self._checkpoints.save(self._progress.updates, state)
+                with self._phase("saving"):
+                    self._checkpoints.save(self._progress.updates, state)
         self._saved_at, self._saved_when = self._progress.updates, time.monotonic()
 
     def _resume(self) -> bool:

@@ -30,7 +30,7 @@ class RandomState:
         self._device, self._peers = device, peers
 
     def state_dict(self) -> dict[str, Any]:
-        return {"processes": self._peers.gather(self._capture())}
+        return {"processes": self._peers.gather(self.capture())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         saved = state["processes"]
@@ -41,18 +41,19 @@ class RandomState:
                 self._peers.size,
             )
         if self._peers.rank < len(saved):
-            self._restore(saved[self._peers.rank])
+            self.restore(saved[self._peers.rank])
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:
         """Whatever the block draws, training goes on as if it had not."""
-        before = self._capture()
+        before = self.capture()
         try:
             yield
         finally:
-            self._restore(before)
+            self.restore(before)
 
-    def _capture(self) -> dict[str, Any]:
+    def capture(self) -> dict[str, Any]:
+        """The state of this process alone."""
         kind, keys, *rest = np.random.get_state()
         state = {
             "python": random.getstate(),
@@ -63,7 +64,7 @@ class RandomState:
             state["cuda"] = _encode(torch.cuda.get_rng_state(self._device))
         return state
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Any]) -> None:
         version, words, gaussian = state["python"]
         random.setstate((version, tuple(words), gaussian))
         np.random.set_state(tuple(state["numpy"]))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Literal
 
+import torch
 from torch import nn
 
 from xnmt_like.autobatch import BatchReport, batch_map
@@ -174,7 +175,8 @@ class AutobatchTrainingRegimen(SimpleTrainingRegimen):
         if self.loss_calculator.batches_itself:
             return super().compute_loss(examples)
         example_loss = partial(self.loss_calculator.example_loss, self.model)
-        return sum_losses(batch_map(example_loss, examples, report=self.batch_report))
+        report = self.batch_report if torch.is_grad_enabled() else None  # a monitor's pass is no part of training
+        return sum_losses(batch_map(example_loss, examples, report=report))
 
     def run(self, context: TrainingContext | None = None) -> Progress:
         progress = super().run(context)
