@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -14,6 +14,9 @@ from xnmt_like.files.errors import InputError, OptionError, suggest
 from xnmt_like.files.tables import Row, read_table
 from xnmt_like.files.text import split_tokens
 
+MaxLength = Annotated[int, Field(ge=4)] | None
+LabelVocab = Annotated[Vocab | None, DefaultComponent(Vocab, special_tokens=False)]
+
 
 class LabelledText(NamedTuple):
     """The text stays as it was written, so that each model can apply its own tokenizer."""
@@ -22,8 +25,70 @@ class LabelledText(NamedTuple):
     label: int | None = None
 
 
+class TextTableReader(Reader[Any]):
+    """What the readers of tables share: the texts of a row, and their words. An item has the field `texts`.
+
+    Args:
+        text_column: The column that holds the text.
+        pair_column: The column that holds the second text of a pair.
+        max_length: Longer texts are cut to this many tokens of the model that reads them, special ones included.
+        vocab: Gives each word its id.
+        lowercase: Lower-case the words before looking them up in `vocab`.
+    """
+
+    def __init__(
+        self,
+        *,
+        text_column: str = "text",
+        pair_column: str | None = None,
+        max_length: MaxLength = None,
+        vocab: Vocab | None = None,
+        lowercase: bool = False,
+    ) -> None:
+        if lowercase and vocab is None:
+            raise OptionError("lowercase", "lowercase applies to the words of vocab, and there is none. Remove it.")
+        self.text_columns = [text_column] if pair_column is None else [text_column, pair_column]
+        self.max_length, self.vocab, self.lowercase = max_length, vocab, lowercase
+
+    def parse_texts(self, line: str) -> tuple[str, ...]:
+        if len(self.text_columns) == 1:
+            return (line.strip(" \t"),)
+        texts = line.split("\t")
+        if len(texts) != 2:
+            raise ValueError(f"a pair is two texts with one tab between them, but this line has {len(texts) - 1} tabs.")
+        return tuple(text.strip(" ") for text in texts)
+
+    def texts_of(self, row: Row) -> tuple[str, ...]:
+        return tuple(row[column] for column in self.text_columns)
+
+    def count_words(self, rows: Sequence[Row]) -> None:
+        if self.vocab is not None:
+            self.vocab.count(word for row in rows for text in self.texts_of(row) for word in self.tokenize(text))
+
+    def lengths(self, items: Sequence[Any]) -> np.ndarray:
+        """The number of words, as far as `max_length`."""
+        words = np.array([sum(len(self.tokenize(text)) for text in item.texts) for item in items], dtype=np.int64)
+        return words if self.max_length is None else np.minimum(words, self.max_length)
+
+    def tokenize(self, text: str) -> list[str]:
+        """Override this to split texts another way."""
+        words = split_tokens(text.replace("\r", " ").replace("\n", " "))  # a quoted cell may hold line breaks
+        return [word.lower() for word in words] if self.lowercase else words
+
+    def ids(self, item: Any) -> np.ndarray:
+        """The ids in `vocab`, with `</s>` after each text. Of a pair that is too long, the longer text is cut first."""
+        assert self.vocab is not None
+        texts = [self.vocab.ids(self.tokenize(text)) for text in item.texts]
+        if self.max_length is not None:
+            room = self.max_length - len(texts)
+            for place, text in enumerate(sorted(texts, key=len)):
+                del text[room // (len(texts) - place) :]
+                room -= len(text)
+        return np.array([id for text in texts for id in (*text, Vocab.EOS)], dtype=np.int64)
+
+
 @register
-class TableReader(Reader[LabelledText]):
+class TableReader(TextTableReader):
     """Reads labelled texts from TSV, CSV or JSON Lines. To predict, give a text a line, with a tab inside a pair.
 
     Args:
@@ -42,18 +107,15 @@ class TableReader(Reader[LabelledText]):
         text_column: str = "text",
         pair_column: str | None = None,
         label_column: str = "label",
-        max_length: Annotated[int, Field(ge=4)] | None = None,
+        max_length: MaxLength = None,
         vocab: Vocab | None = None,
-        label_vocab: Annotated[Vocab | None, DefaultComponent(Vocab, special_tokens=False)] = None,
+        label_vocab: LabelVocab = None,
         lowercase: bool = False,
     ) -> None:
-        if label_vocab is not None and label_vocab.special_tokens:
-            raise OptionError("label_vocab", "Labels have no <s>, </s> or <unk>. Set special_tokens: false.")
-        if lowercase and vocab is None:
-            raise OptionError("lowercase", "lowercase applies to the words of vocab, and there is none. Remove it.")
-        self.text_columns = [text_column] if pair_column is None else [text_column, pair_column]
-        self.label_column, self.max_length, self.lowercase = label_column, max_length, lowercase
-        self.vocab, self.label_vocab = vocab, label_vocab or Vocab(special_tokens=False)
+        super().__init__(
+            text_column=text_column, pair_column=pair_column, max_length=max_length, vocab=vocab, lowercase=lowercase
+        )
+        self.label_column, self.label_vocab = label_column, as_label_vocab(label_vocab)
         self._model_labels: list[str] | None = None
 
     @property
@@ -69,12 +131,7 @@ class TableReader(Reader[LabelledText]):
         self.label_vocab.count(labels)  # an empty vocabulary could not be saved
 
     def parse(self, line: str) -> LabelledText:
-        if len(self.text_columns) == 1:
-            return LabelledText((line.strip(" \t"),))
-        texts = line.split("\t")
-        if len(texts) != 2:
-            raise ValueError(f"a pair is two texts with one tab between them, but this line has {len(texts) - 1} tabs.")
-        return LabelledText(tuple(text.strip(" ") for text in texts))
+        return LabelledText(self.parse_texts(line))
 
     def read(self, path: str | os.PathLike[str]) -> Sequence[LabelledText]:
         items, ids = [], dict[str, int | None]()
@@ -85,36 +142,13 @@ class TableReader(Reader[LabelledText]):
             if ids[name] is None:
                 message = f"the label {name[:40]!r} is not one of the model's. {suggest(name, self.labels)}"
                 raise InputError(message, path, row.line)
-            items.append(LabelledText(tuple(row[column] for column in self.text_columns), ids[name]))
+            items.append(LabelledText(self.texts_of(row), ids[name]))
         return items
 
     def fill_vocabs(self, path: str | os.PathLike[str]) -> None:
         rows = self._rows(path)
         self.label_vocab.count([self._label(row, path) for row in rows])
-        if self.vocab is not None:
-            texts = (row[column] for row in rows for column in self.text_columns)
-            self.vocab.count(word for text in texts for word in self.tokenize(text))
-
-    def lengths(self, items: Sequence[LabelledText]) -> np.ndarray:
-        """The number of words, as far as `max_length`."""
-        words = np.array([sum(len(self.tokenize(text)) for text in item.texts) for item in items], dtype=np.int64)
-        return words if self.max_length is None else np.minimum(words, self.max_length)
-
-    def tokenize(self, text: str) -> list[str]:
-        """Override this to split texts another way."""
-        words = split_tokens(text.replace("\r", " ").replace("\n", " "))  # a quoted cell may hold line breaks
-        return [word.lower() for word in words] if self.lowercase else words
-
-    def ids(self, item: LabelledText) -> np.ndarray:
-        """The ids in `vocab`, with `</s>` after each text. Of a pair that is too long, the longer text is cut first."""
-        assert self.vocab is not None
-        texts = [self.vocab.ids(self.tokenize(text)) for text in item.texts]
-        if self.max_length is not None:
-            room = self.max_length - len(texts)
-            for place, text in enumerate(sorted(texts, key=len)):
-                del text[room // (len(texts) - place) :]
-                room -= len(text)
-        return np.array([id for text in texts for id in (*text, Vocab.EOS)], dtype=np.int64)
+        self.count_words(rows)
 
     def _rows(self, path: str | os.PathLike[str]) -> list[Row]:
         return read_table(path, [*self.text_columns, self.label_column])
@@ -124,6 +158,12 @@ class TableReader(Reader[LabelledText]):
         if not name or "\n" in name:
             raise InputError(f"this row needs a label, on one line, in {self.label_column!r}.", path, row.line)
         return name
+
+
+def as_label_vocab(given: Vocab | None) -> Vocab:
+    if given is not None and given.special_tokens:
+        raise OptionError("label_vocab", "Labels have no <s>, </s> or <unk>. Set special_tokens: false.")
+    return given or Vocab(special_tokens=False)
 
 
 def find_label(name: str, labels: Sequence[str]) -> int | None:

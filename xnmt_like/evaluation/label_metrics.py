@@ -42,6 +42,20 @@ class MacroF1Evaluator(Metric):
 
 
 @register
+class MultiLabelF1Evaluator(Metric):
+    """`multi_label_f1`: the F1 of all the labels of all lines (the micro average), with commas between labels."""
+
+    name = "multi_label_f1"
+
+    def score(self, hypotheses: Sequence[str], references: Sequence[str]) -> float:
+        right = total = 0
+        for lines in zip(hypotheses, references, strict=True):
+            found, wanted = ({label.strip(" \t") for label in line.split(",")} - {""} for line in lines)
+            right, total = right + len(found & wanted), total + len(found) + len(wanted)
+        return 200 * right / max(1, total)
+
+
+@register
 class TokenAccuracyEvaluator(Metric):
     """`token_accuracy`: the share of positions with the right tag. A missing or surplus tag is wrong."""
 

@@ -1,28 +1,24 @@
 """Models that give a text one label."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from xnmt_like.autobatch import Ragged
 from xnmt_like.config import DefaultComponent, register
 from xnmt_like.data.corpus import Corpus, Pair
-from xnmt_like.data.labelled import LabelledText, TableReader
+from xnmt_like.data.labelled import LabelledText, TableReader, TextTableReader
 from xnmt_like.data.reader import Reader
 from xnmt_like.files.errors import InputError, OptionError
-from xnmt_like.models.base import Loss, Model, evaluation_mode
+from xnmt_like.models.base import Loss, Model
 from xnmt_like.models.inference import IndependentOutputInference, Inference
-from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
+from xnmt_like.models.text_vectors import TextVectorModel, one_row_each, rows_for_texts
+from xnmt_like.nn.batches import as_ids, can_batch
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
 from xnmt_like.nn.scorers import Scorer, Softmax
-from xnmt_like.nn.sizes import require_size, require_vocab, size_of
+from xnmt_like.nn.sizes import require_size, size_of
 from xnmt_like.nn.transducers import BiLSTMSeqTransducer, SeqTransducer
 from xnmt_like.nn.transforms import NonLinear, Transform
-
-_BATCH = 64
 
 
 class Classifier(Model):
@@ -39,16 +35,7 @@ class Classifier(Model):
 
     def class_logits(self, texts: Sequence[str]) -> Tensor:
         """(texts, classes) in float32, for raw texts, empty ones too, without dropout or gradients."""
-        if isinstance(texts, str):
-            raise TypeError("class_logits takes a list of texts, not one string.")
-        sources = [self.src_reader.parse(text) for text in texts]
-        order = np.argsort(self.src_reader.lengths(sources), kind="stable").tolist()
-        logits = torch.empty(len(texts), len(self.labels), dtype=torch.float32, device=self.device)
-        with evaluation_mode(self):
-            for start in range(0, len(order), _BATCH):
-                batch = order[start : start + _BATCH]
-                logits[batch] = self.batch_logits([sources[index] for index in batch]).float()
-        return logits
+        return rows_for_texts(self, texts, self.batch_logits, len(self.labels))
 
     def generate(self, source: Any) -> str:
         return self.labels[int(self.batch_logits([source]).argmax())]
@@ -70,16 +57,8 @@ def source_and_label(example: Any) -> tuple[Any, int | None]:
     return example, example.label if isinstance(example, LabelledText) else None
 
 
-class Encoded(NamedTuple):
-    """What a `SequenceClassifier` makes of a text. For a batch, the first two are `Ragged`."""
-
-    embedded: Any  # (length, emb_dim)
-    states: Any  # (length, hidden_dim)
-    vector: Tensor  # (1, size), or (batch, size): what the scorer reads
-
-
 @register
-class SequenceClassifier(Classifier):
+class SequenceClassifier(Classifier, TextVectorModel):
     """Embeds and encodes a text, and scores the top layer's final state after `transform`.
 
     Args:
@@ -92,11 +71,7 @@ class SequenceClassifier(Classifier):
         inference: How the output is made.
     """
 
-    shared_options: ClassVar = (
-        ("src_embedder.emb_dim", "encoder.input_dim"),
-        ("encoder.hidden_dim", "transform.input_dim"),
-        ("transform.output_dim", "scorer.input_dim"),
-    )
+    shared_options: ClassVar = (*TextVectorModel.shared_options, ("transform.output_dim", "scorer.input_dim"))
     linked_options: ClassVar = {"src_embedder.src_reader": "src_reader", "scorer.vocab": "src_reader.label_vocab"}
 
     def __init__(
@@ -110,16 +85,17 @@ class SequenceClassifier(Classifier):
         scorer: Annotated[Scorer | None, DefaultComponent(Softmax)] = None,
         inference: Annotated[Inference | None, DefaultComponent(IndependentOutputInference)] = None,
     ) -> None:
-        super().__init__()
         _check_readers(src_reader, trg_reader)
-        self.src_reader, self.trg_reader = src_reader, trg_reader
-        self.src_embedder = src_embedder or SimpleWordEmbedder(src_reader=src_reader)
-        self.encoder = encoder or BiLSTMSeqTransducer(input_dim=self.src_embedder.emb_dim)
-        self.transform = transform or NonLinear(
-            input_dim=self.encoder.hidden_dim, output_dim=size_of(scorer, "input_dim") or self.encoder.hidden_dim
+        super().__init__(
+            size_of(scorer, "input_dim"),
+            src_reader=src_reader,
+            src_embedder=src_embedder,
+            encoder=encoder,
+            transform=transform,
+            inference=inference,
         )
+        self.trg_reader = trg_reader
         self.scorer = scorer or Softmax(input_dim=self.transform.output_dim, vocab=size_of(src_reader, "label_vocab"))
-        self.inference = inference or IndependentOutputInference()
         self._check_sizes()
 
     @property
@@ -127,19 +103,6 @@ class SequenceClassifier(Classifier):
         if isinstance(self.src_reader, TableReader):
             return self.src_reader.labels
         return [str(label) for label in range(size_of(self.scorer, "vocab_size"))]
-
-    def ids(self, source: Any) -> np.ndarray:
-        return self.src_reader.ids(source) if isinstance(self.src_reader, TableReader) else source
-
-    def encode(self, source: Any) -> Encoded:
-        embedded = self.src_embedder(as_ids(self.ids(source), self.device))
-        states, final, _ = self.encoder(embedded)
-        return Encoded(embedded, states, self.transform(final[-1:]))
-
-    def encode_batch(self, sources: Sequence[Any]) -> Encoded:
-        embedded = self.src_embedder.run_batch(as_ragged_ids([self.ids(source) for source in sources], self.device))
-        states, final, _ = self.encoder.run_batch(embedded)
-        return Encoded(embedded, states, self.transform.run_batch(_one_row_each(final[:, -1])).data)
 
     def forward(self, example: Any) -> Tensor:
         source, label = source_and_label(example)
@@ -153,7 +116,7 @@ class SequenceClassifier(Classifier):
 
     def label_losses(self, vectors: Tensor, labels: Tensor) -> Tensor:
         """(batch, size), (batch,) -> (batch,)"""
-        return self.scorer.run_batch(_one_row_each(vectors), _one_row_each(labels))
+        return self.scorer.run_batch(one_row_each(vectors), one_row_each(labels))
 
     def batch_logits(self, sources: Sequence[Any]) -> Tensor:
         return self.scorer.logits(self.encode_batch(sources).vector)
@@ -173,30 +136,16 @@ class SequenceClassifier(Classifier):
         return corpus
 
     def _check_sizes(self) -> None:
-        require_vocab("src_embedder", self.src_embedder, self.src_reader)
         labels = len(self.src_reader.labels) if isinstance(self.src_reader, TableReader) else None
         require_size("scorer.vocab_size", size_of(self.scorer, "vocab_size"), labels, "the number of labels")
-        for reader, giver in (
-            ("encoder.input_dim", "src_embedder.emb_dim"),
-            ("transform.input_dim", "encoder.hidden_dim"),
-            ("scorer.input_dim", "transform.output_dim"),
-        ):
-            require_size(reader, self._size(reader), self._size(giver), giver)
-
-    def _size(self, path: str) -> int | None:
-        layer, name = path.split(".")
-        return size_of(getattr(self, layer), name)
+        require_size("scorer.input_dim", size_of(self.scorer, "input_dim"), self.vector_dim, "transform.output_dim")
 
 
 def _check_readers(src_reader: Reader[Any], trg_reader: Reader[Any] | None) -> None:
+    if isinstance(src_reader, TextTableReader) and not isinstance(src_reader, TableReader):
+        raise OptionError("src_reader", "This model gives each text one label: use a !TableReader.")
     if not isinstance(src_reader, TableReader):
         if trg_reader is None:
             raise OptionError("trg_reader", "The labels need `trg_reader: !IDReader {}`, or a !TableReader's column.")
-    elif src_reader.vocab is None:
-        raise OptionError("src_reader", "This model looks words up: give its reader `vocab: !Vocab {}`.")
     elif trg_reader is not None:
         raise OptionError("trg_reader", "A !TableReader reads the labels too. Remove trg_reader.")
-
-
-def _one_row_each(rows: Tensor) -> Ragged:
-    return Ragged(rows, [1] * len(rows))

@@ -17,7 +17,7 @@ from xnmt_like.nn.sizes import require_size, size_of
 
 Activation = Literal["tanh", "relu", "rectify", "sigmoid", "elu", "selu", "asinh", "identity"]
 
-_ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
     "rectify": torch.relu,
@@ -111,7 +111,7 @@ class NonLinear(Linear):
 
     def _apply_to_rows(self, rows: Tensor) -> Tensor:
         rows = super()._apply_to_rows(self._drop(rows, self.input_dropout))
-        return self._drop(_ACTIVATIONS[self.activation](rows), self.output_dropout)
+        return self._drop(ACTIVATIONS[self.activation](rows), self.output_dropout)
 
     def _drop(self, rows: Tensor, rate: float) -> Tensor:
         return rows * dropout_mask(rows.shape, rate, rows) if self.training and rate else rows
