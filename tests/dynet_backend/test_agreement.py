@@ -132,6 +132,15 @@ def test_adam_gives_the_same_losses(translators, name):
     assert_agree(translators, name, AUTOBATCHED, same_weights=False)
 
 
+@pytest.mark.parametrize("lazy", ["true", "false"])
+def test_sparse_embedders_and_eps_hat_give_the_same_weights(translators, lazy):
+    sparse = "model={src_embedder: {sparse: true}, decoder: {embedder: {sparse: true}}}"
+    trainer = f"train.trainer=!AdamTrainer {{alpha: 0.02, eps: 1e-3, eps_hat: true, lazy_update: {lazy}}}"
+    settings = [sparse, trainer, "train.batcher.batch_size=2"]
+    (_, expected), (_, weights) = (train(translators, "base", settings + backend) for backend in ([], DYNET))
+    torch.testing.assert_close(weights, expected, rtol=0, atol=1e-3)
+
+
 def test_the_tree_lstm_has_the_same_sparse_updates(trees):
     assert_agree(trees, "base", ACCUMULATED, AUTOBATCHED)
 

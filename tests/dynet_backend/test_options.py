@@ -9,11 +9,11 @@ from xnmt_like.config.signatures import class_signature
 ELSEWHERE = "param_init bias_init input_dim output_dim hidden_dim emb_dim vocab vocab_size src_reader trg_reader"
 TRANSFORM = "bias activation input_dropout output_dropout"
 EMBEDDER = "weight_noise word_dropout fix_norm"
-TRAINER = "skip_noisy rescale_grads weight_decay"
+TRAINER = "skip_noisy rescale_grads weight_decay gradient_scale clip_gradient lazy_update multi_precision"
 HONOURED_OR_REFUSED = {
     "DefaultTranslator": "src_embedder encoder attender decoder inference",
     "AutoRegressiveDecoder": "embedder input_feeding bridge rnn transform scorer",
-    "SimpleWordEmbedder": EMBEDDER,
+    "SimpleWordEmbedder": f"{EMBEDDER} sparse",
     "DenseWordEmbedder": EMBEDDER,
     "UniLSTMSeqTransducer": "layers var_dropout weightnoise_std decoder_input_dim decoder_input_feeding",
     "BiLSTMSeqTransducer": "layers var_dropout forward_layers backward_layers",
@@ -28,8 +28,8 @@ HONOURED_OR_REFUSED = {
     "TreeLSTMClassifier": "num_classes dropout",
     "MLELoss": "",
     "SimpleSGDTrainer": f"{TRAINER} e0 momentum",
-    "AdamTrainer": f"{TRAINER} alpha beta_1 beta_2 eps",
-    "AdamWTrainer": f"{TRAINER} alpha beta_1 beta_2 eps",
+    "AdamTrainer": f"{TRAINER} alpha beta_1 beta_2 eps eps_hat",
+    "AdamWTrainer": f"{TRAINER} alpha beta_1 beta_2 eps eps_hat",
 }
 
 

@@ -27,6 +27,7 @@ from xnmt_like.distill.results import Results, results_of_teachers
 from xnmt_like.distill.schedulers import find_temperature_scheduler, find_weight_scheduler
 from xnmt_like.distill.training_set import Files
 from xnmt_like.files.errors import OptionError
+from xnmt_like.optim.options import sample_groups
 from xnmt_like.training.context import Progress, TrainingContext
 from xnmt_like.training.parts import BatchLoss, Feed, Objective, Tally, Window
 
@@ -178,7 +179,7 @@ class BasicDistiller(TrainsFromPython):
 
     def parameter_groups(self) -> Iterable[Any]:
         student = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        known = self.trainer.build_optimizer([{"params": [nn.Parameter(torch.zeros(1))]}], 1.0).defaults
+        known = self.trainer.build_optimizer(sample_groups(), 1.0).defaults
         return [{"params": student}, *(group for each in self._criteria() for group in each.parameter_groups(known))]
 
     def run(self, context: TrainingContext | None = None) -> Progress:

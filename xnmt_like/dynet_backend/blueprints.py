@@ -81,7 +81,7 @@ class Blueprint:
     def _embedder(self, path: str, embedder: Any) -> Description:
         require_class(path, embedder, SimpleWordEmbedder, DenseWordEmbedder)
         return {
-            "table": self._table(embedder.weight, sparse=False),
+            "table": self._table(embedder.weight, sparse=embedder.sparse),
             **_attributes(embedder, "fix_norm", "word_dropout", "weight_noise"),
         }
 

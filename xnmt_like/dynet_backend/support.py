@@ -11,7 +11,16 @@ from xnmt_like.training.regimen import TrainingRegimen
 from xnmt_like.training.simple import AutobatchTrainingRegimen, SimpleTrainingRegimen
 
 # These decide the loss, the gradients or what is trained, all of which the worker states for itself.
-_RESTATED_METHODS = ("update", "compute_loss", "make_objective", "make_feed", "trained_modules", "parameter_groups")
+_RESTATED_METHODS = (
+    "update",
+    "compute_loss",
+    "make_objective",
+    "make_feed",
+    "trained_modules",
+    "parameter_groups",
+    "optimizer_groups",
+)
+_TRAINER_DEFAULTS = {"gradient_scale": 1, "clip_gradient": None, "multi_precision": False}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -35,6 +44,9 @@ def check_regimen(regimen: TrainingRegimen) -> SimpleTrainingRegimen:
     for method in _RESTATED_METHODS:
         if getattr(getattr(regimen, method), "__func__", None) is not getattr(stock, method):
             raise refusal("train", f"cannot honour {name}'s own `{method}`", f"Use !{stock.__name__}")
+    for option in ("freeze", "param_groups"):
+        if getattr(regimen, option):
+            raise refusal(f"train.{option}", "trains all weights alike", f"Remove {option}")
     require_class("train.loss_calculator", regimen.loss_calculator, MLELoss)
     describe_trainer(regimen, Blueprint(regimen.model))
     _check_unpatched(regimen.model)
@@ -46,7 +58,12 @@ def describe_trainer(regimen: SimpleTrainingRegimen, blueprint: Blueprint) -> De
     trainer = regimen.trainer
     require_class("train.trainer", trainer, AdamTrainer, AdamWTrainer, SimpleSGDTrainer)
     assert isinstance(trainer, AdamTrainer | SimpleSGDTrainer)
-    sparse = any(blueprint.tables.values())
+    sparse = trainer.lazy_update and any(blueprint.tables.values())
+    if sparse and not all(blueprint.tables.values()):
+        raise refusal("model", "updates either all word tables lazily or none", "Give all embedders the same `sparse`")
+    for option, default in _TRAINER_DEFAULTS.items():
+        if getattr(trainer, option) != default:
+            raise refusal(f"train.trainer.{option}", f"has no {option}", "Remove it")
     if trainer.skip_noisy:
         raise refusal("train.trainer.skip_noisy", "cannot see the gradient's norm", "Set skip_noisy: false")
     if trainer.weight_decay and (sparse or not isinstance(trainer, AdamWTrainer)):

@@ -42,6 +42,7 @@ class SimpleWordEmbedder(Embedder):
         weight_noise: In training, the standard deviation of Gaussian noise on the vectors.
         word_dropout: In training, the share of word types whose vectors are zero, drawn anew for each sentence.
         fix_norm: Rescales each vector to this length.
+        sparse: The gradient holds only the rows that were looked up, so that trainers update no others.
         param_init: Draws the table.
         vocab_size: The number of words.
         vocab: Gives the number of words if `vocab_size` does not.
@@ -56,6 +57,7 @@ class SimpleWordEmbedder(Embedder):
         weight_noise: WeightNoise = 0.0,
         word_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
         fix_norm: Annotated[float, Field(gt=0)] | None = None,
+        sparse: bool = False,
         param_init: ParamInit = None,
         vocab_size: Count | None = None,
         vocab: Vocab | None = None,
@@ -63,7 +65,7 @@ class SimpleWordEmbedder(Embedder):
         trg_reader: Reader[Any] | None = None,
     ) -> None:
         super().__init__()
-        self.emb_dim = emb_dim
+        self.emb_dim, self.sparse = emb_dim, sparse
         self.vocab_size = find_vocab_size(vocab_size, vocab, src_reader or trg_reader)
         self.weight_noise, self.word_dropout, self.fix_norm = weight_noise, word_dropout, fix_norm
         self.weight = new_table(param_init, self.vocab_size, emb_dim, self._fan())
@@ -73,7 +75,7 @@ class SimpleWordEmbedder(Embedder):
 
     @batched_form(ragged=("ids",), lengths_like=("ids",))
     def forward_batch(self, ids: Ragged) -> Ragged:
-        vectors = functional.embedding(ids.data.to(self.weight.device), self.weight)
+        vectors = functional.embedding(ids.data.to(self.weight.device), self.weight, sparse=self.sparse)
         if self.fix_norm is not None:
             vectors = functional.normalize(vectors, dim=-1) * self.fix_norm
         if self.training and (dropped_types := int(self.vocab_size * self.word_dropout)):
@@ -83,6 +85,9 @@ class SimpleWordEmbedder(Embedder):
         return ids.with_data(vectors)
 
     def _draw_kept(self, ids: Ragged, dropped_types: int) -> Tensor:
+        if self.sparse:  # a lot for each type in each sentence, so that the cost does not grow with the vocabulary
+            types, places = (sequence_of_rows(ids) * self.vocab_size + ids.data).unique(return_inverse=True)
+            return (torch.rand(len(types), device=types.device) >= dropped_types / self.vocab_size)[places]
         lots = torch.rand(len(ids.lengths), self.vocab_size, device=ids.data.device)
         kept = lots > lots.kthvalue(dropped_types, dim=1, keepdim=True).values  # (sentences, vocabulary)
         return kept[sequence_of_rows(ids), ids.data]
@@ -100,7 +105,7 @@ class DenseWordEmbedder(SimpleWordEmbedder):
     """
 
     def __init__(self, *, bias_init: BiasInit = None, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(sparse=False, **options)  # projecting gives every row a gradient
         self.bias = new_bias(bias_init, self.vocab_size)
 
     def project(self, features: Tensor) -> Tensor:

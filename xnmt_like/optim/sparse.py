@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 
@@ -30,18 +30,39 @@ def present_rows_only(optimizer: Optimizer) -> Iterator[None]:
             _scatter_rows(optimizer, table, rows)
 
 
-def coalesce_gradient(parameter: Tensor) -> Tensor:
-    """Sums the repeated rows of a sparse gradient, and keeps the result so that it is done once."""
+def row_gradient(parameter: Tensor) -> Tensor:
+    """A sparse gradient as whole rows, each listed once. The parameter keeps the result, so that it is made once."""
+    gradient = parameter.grad
+    assert gradient is not None
+    if not gradient.is_coalesced():
+        gradient = parameter.grad = gradient.coalesce()
+    if gradient.sparse_dim() > 1:  # single elements, as from `gather(sparse_grad=True)`
+        first, *others = gradient.indices()
+        rows, places = first.unique_consecutive(return_inverse=True)
+        values = gradient.values().new_zeros(len(rows), *parameter.shape[1:])
+        values[places, *others] = gradient.values()
+        gradient = parameter.grad = torch.sparse_coo_tensor(
+            rows[None], values, parameter.shape, check_invariants=False, is_coalesced=True
+        )
+    return gradient
+
+
+def gradient_values(parameter: Tensor) -> Tensor:
+    """The gradient's numbers, to read or to change in place: of a sparse one, the rows present."""
     assert parameter.grad is not None
-    if not parameter.grad.is_coalesced():
-        parameter.grad = parameter.grad.coalesce()
-    return parameter.grad
+    return row_gradient(parameter).values() if parameter.grad.is_sparse else parameter.grad
+
+
+def sparse_tables(model: nn.Module) -> Iterator[str]:
+    """The names of the trained weights whose modules say, as `nn.Embedding` does, that their gradients are sparse."""
+    for name, module in model.named_modules():
+        weight = getattr(module, "weight", None)
+        if getattr(module, "sparse", None) is True and isinstance(weight, Tensor) and weight.requires_grad:
+            yield f"{name}.weight".lstrip(".")
 
 
 def _gather_rows(optimizer: Optimizer, table: Tensor) -> Tensor:
-    gradient = coalesce_gradient(table)
-    if gradient.sparse_dim() != 1:
-        gradient = table.grad = gradient.to_dense().to_sparse(1)
+    gradient = row_gradient(table)
     indices = gradient.indices()[0]
     rows = table.detach().index_select(0, indices)  # (present, width)
     rows.grad = gradient.values().contiguous()
@@ -53,7 +74,7 @@ def _gather_rows(optimizer: Optimizer, table: Tensor) -> Tensor:
 
 
 def _scatter_rows(optimizer: Optimizer, table: Tensor, rows: Tensor) -> None:
-    indices, state = coalesce_gradient(table).indices()[0], optimizer.state[table]
+    indices, state = row_gradient(table).indices()[0], optimizer.state[table]
     table.detach().index_copy_(0, indices, rows)
     for name, value in optimizer.state.pop(rows).items():
         if not _is_per_element(value):

@@ -3,22 +3,25 @@
 import copy
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from xnmt_like.config import register
 from xnmt_like.files.errors import OptionError
+from xnmt_like.optim.masters import MasterWeights, is_half
+from xnmt_like.optim.options import checked_options, sample_groups
 from xnmt_like.optim.schedulers import BASE_RATE, RATE_SCALE
-from xnmt_like.optim.sparse import coalesce_gradient, present_rows_only
+from xnmt_like.optim.sparse import gradient_values, present_rows_only
 
-_Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Decay = Annotated[float, Field(ge=0, lt=1)]
 _NOISE_WINDOW = 100  # updates
 _NOISE_DEVIATIONS = 4
@@ -30,6 +33,11 @@ class Trainer:
     Args:
         skip_noisy: Skip an update whose log gradient norm is over 4 standard deviations from the last 100 updates'.
         rescale_grads: Clip the gradients to this global L2 norm. 0 or null turns clipping off.
+        gradient_scale: Multiplies the gradients before any clipping.
+        clip_gradient: Then also clip each element of the gradients to ± this.
+        lazy_update: A sparse gradient updates only its own rows. False also lets momentum and weight decay move the
+            others, which costs time in proportion to the whole table.
+        multi_precision: For a model with bf16 or fp16 weights: update float32 copies, and round those into the model.
     """
 
     lazy_rows = False
@@ -37,9 +45,25 @@ class Trainer:
     that works element by element and whose state starts at zero."""
     has_schedule = False
     """Whether it sets its own rate at each update, which rules out a scheduler."""
+    can_restart = True
+    """Whether the weights outlast the optimizer's state, as `restart_trainer` needs."""
+    needs_closure = False
+    """Whether a step computes the loss anew as it goes. The engine then calls `step_with` in place of `step`."""
 
-    def __init__(self, *, skip_noisy: bool = False, rescale_grads: _Rate | None = 5.0) -> None:
+    def __init__(
+        self,
+        *,
+        skip_noisy: bool = False,
+        rescale_grads: NonNegative | None = 5.0,
+        gradient_scale: _Positive = 1.0,
+        clip_gradient: _Positive | None = None,
+        lazy_update: bool = True,
+        multi_precision: bool = False,
+    ) -> None:
         self.skip_noisy, self.rescale_grads = skip_noisy, rescale_grads
+        self.gradient_scale, self.clip_gradient = gradient_scale, clip_gradient
+        self.lazy_update, self.multi_precision = lazy_update, multi_precision
+        self.masters = MasterWeights()
         self._unbound_rate = 0.001
         self._optimizer: Optimizer | None = None
         self._log_norms: deque[float] = deque(maxlen=_NOISE_WINDOW)
@@ -54,7 +78,30 @@ class Trainer:
 
     def bind(self, parameter_groups: Iterable[Any]) -> None:
         """Builds a fresh optimizer for these parameters, or for groups of them in torch's form."""
-        self._optimizer = self.build_optimizer(_as_groups(parameter_groups), self._unbound_rate)
+        groups, self.masters = as_groups(parameter_groups), MasterWeights()
+        if self.multi_precision:
+            groups = list(map(self.masters.substitute, groups))
+        self._optimizer = self.build_optimizer(groups, self._unbound_rate)
+
+    def check_model(self, model: nn.Module, groups: list[dict[str, Any]]) -> None:
+        """Raises `OptionError` if it cannot train these groups of the model's parameters as its options say."""
+        if self.multi_precision and not any(is_half(weight) for group in groups for weight in group["params"]):
+            raise OptionError(
+                "multi_precision",
+                "multi_precision is for a model that stores its weights in bf16 or fp16, and this one does not. "
+                "Remove it: exp_global.precision alone computes in half precision and keeps float32 weights.",
+            )
+
+    def checked_group_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Options of the optimizer for one group of parameters, in the types that it takes, or an `OptionError`."""
+        if "initial_accumulator_value" in options:
+            raise OptionError("initial_accumulator_value", "Adagrad has one such value for all groups. Give it there.")
+        sample = self.build_optimizer(sample_groups(), self.learning_rate)
+        return checked_options(type(sample), options, sample.defaults)
+
+    def parameters(self) -> Iterator[Tensor]:
+        """The weights that it trains: the model's own, which get the gradients, and not their masters."""
+        return map(self.masters.weight_of, self._optimized())
 
     @property
     def optimizer(self) -> Optimizer:
@@ -94,12 +141,15 @@ class Trainer:
             group["lr"] = group["lr"] * factor
 
     def clip(self) -> float:
-        """Clips the gradients to `rescale_grads`, and returns their norm from before. If not finite, they stay."""
-        gradients = list(self._gradient_values())
-        norm = float(torch.nn.utils.get_total_norm(gradients))
+        """Applies `gradient_scale` and `rescale_grads`, and returns the norm between the two, even if not finite."""
+        gradients = [gradient_values(parameter) for parameter in self.parameters() if parameter.grad is not None]
+        factor = self.gradient_scale
+        norm = factor * float(torch.nn.utils.get_total_norm(gradients))
         if self.rescale_grads and self.rescale_grads < norm < math.inf:
+            factor *= self.rescale_grads / norm
+        if factor != 1:
             for gradient in gradients:
-                gradient.mul_(self.rescale_grads / norm)
+                gradient.mul_(factor)
         return norm
 
     def is_noisy(self, norm: float) -> bool:
@@ -113,25 +163,44 @@ class Trainer:
         return bool(abs(log_norm - history.mean()) > _NOISE_DEVIATIONS * history.std() + 1e-9)
 
     def step(self) -> None:
-        """Applies the gradients as they are; `clip` comes before it."""
+        """Applies the gradients; `clip` comes before it."""
+        self.masters.share_gradients()
+        if not self.lazy_update:
+            for parameter in self._optimized():
+                parameter.grad = None if parameter.grad is None else parameter.grad.to_dense()
         with present_rows_only(self.optimizer) if self.lazy_rows else nullcontext():
-            self.optimizer.step()
+            if self.clip_gradient is not None:
+                self._clip_elements(self.clip_gradient)
+            self.step_optimizer()
+        self.masters.write_weights()
+
+    def step_optimizer(self) -> None:
+        """The middle of `step`, where the optimizer holds the masters, and of a lazy table the rows present."""
+        self.optimizer.step()
+
+    def step_with(self, closure: Callable[[], float]) -> None:
+        """`closure` computes the gradients afresh at the current weights, and returns the loss."""
+        raise NotImplementedError(f"{type(self).__name__} sets needs_closure, so it must define step_with(closure).")
 
     def zero_grad(self) -> None:
-        for parameter in self._parameters():
-            parameter.grad = None
+        for parameter in self._optimized():
+            parameter.grad = self.masters.weight_of(parameter).grad = None
 
     def restart(self) -> None:
         """Forgets the optimizer's moments. The rate stays."""
         self.optimizer.state.clear()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict(), "log_norms": list(self._log_norms)}
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "log_norms": list(self._log_norms),
+        } | self.masters.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         # torch would adopt the given tensors and then update them in place.
         self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
         self._log_norms = deque(state["log_norms"], maxlen=_NOISE_WINDOW)
+        self.masters.load_state_dict(state)
 
     def _rise_from_zero(self, rate: float) -> None:
         groups = self.optimizer.param_groups
@@ -143,13 +212,13 @@ class Trainer:
             group["lr"] = group[BASE_RATE] * group[RATE_SCALE]
         groups[0]["lr"] = rate
 
-    def _parameters(self) -> Iterator[Tensor]:
+    def _optimized(self) -> Iterator[Tensor]:
         return (parameter for group in self.optimizer.param_groups for parameter in group["params"])
 
-    def _gradient_values(self) -> Iterator[Tensor]:
-        for parameter in self._parameters():
+    def _clip_elements(self, bound: float) -> None:
+        for parameter in self._optimized():
             if parameter.grad is not None:
-                yield coalesce_gradient(parameter).values() if parameter.grad.is_sparse else parameter.grad
+                gradient_values(parameter).clamp_(-bound, bound)
 
 
 @register
@@ -164,7 +233,9 @@ class SimpleSGDTrainer(Trainer):
 
     lazy_rows = True
 
-    def __init__(self, *, e0: _Rate = 0.1, momentum: _Decay = 0.0, weight_decay: _Rate = 0.0, **options: Any) -> None:
+    def __init__(
+        self, *, e0: NonNegative = 0.1, momentum: _Decay = 0.0, weight_decay: NonNegative = 0.0, **options: Any
+    ) -> None:
         super().__init__(**options)
         self.learning_rate, self.momentum, self.weight_decay = e0, momentum, weight_decay
 
@@ -182,7 +253,9 @@ class AdamTrainer(Trainer):
         beta_1: How slowly the mean of the gradients moves.
         beta_2: How slowly the mean of their squares moves.
         eps: Added to the denominator.
-        weight_decay: This multiple of each weight is added to its gradient, after clipping.
+        eps_hat: Add `eps` before the bias is corrected, as MXNet and DyNet do, not after, as PyTorch does.
+        weight_decay: This multiple of each weight is added to its gradient, after `rescale_grads` but before
+            `clip_gradient`.
     """
 
     lazy_rows = True
@@ -191,16 +264,17 @@ class AdamTrainer(Trainer):
     def __init__(
         self,
         *,
-        alpha: _Rate = 0.001,
+        alpha: NonNegative = 0.001,
         beta_1: _Decay = 0.9,
         beta_2: _Decay = 0.999,
         eps: Annotated[float, Field(gt=0)] = 1e-8,
-        weight_decay: _Rate = 0.0,
+        eps_hat: bool = False,
+        weight_decay: NonNegative = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self.learning_rate, self.weight_decay = alpha, weight_decay
-        self.beta_1, self.beta_2, self.eps = float(beta_1), float(beta_2), eps
+        self.beta_1, self.beta_2, self.eps, self.eps_hat = float(beta_1), float(beta_2), eps, eps_hat
 
     def build_optimizer(self, groups: list[dict[str, Any]], learning_rate: float) -> Optimizer:
         parameters = [parameter for group in groups for parameter in group["params"]]
@@ -214,6 +288,32 @@ class AdamTrainer(Trainer):
             fused=can_fuse or None,
         )
 
+    def step_optimizer(self) -> None:
+        if not self.eps_hat:
+            return super().step_optimizer()
+        # The two forms agree if eps is divided by the correction, which depends on each parameter's count of steps.
+        optimizer, groups = self.optimizer, self.optimizer.param_groups
+        optimizer.param_groups = [
+            group | {"params": [each], "eps": group["eps"] / math.sqrt(1 - group["betas"][1] ** self._next_step(each))}
+            for group in groups
+            for each in group["params"]
+        ]
+        try:
+            optimizer.step()
+        finally:
+            optimizer.param_groups = groups
+
+    def _next_step(self, parameter: Tensor) -> int:
+        return int(self.optimizer.state.get(parameter, {}).get("step", 0)) + 1
+
+    def _clip_elements(self, bound: float) -> None:
+        # The bound holds for the gradient with its decay, which the optimizer has yet to add.
+        for group in self.optimizer.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    decay = parameter.detach() * (0.0 if group["decoupled_weight_decay"] else group["weight_decay"])
+                    parameter.grad.clamp_(-bound - decay, bound - decay)
+
 
 @register
 class AdamWTrainer(AdamTrainer):
@@ -225,7 +325,7 @@ class AdamWTrainer(AdamTrainer):
 
     _optimizer_class = torch.optim.AdamW
 
-    def __init__(self, *, weight_decay: _Rate = 0.01, **options: Any) -> None:
+    def __init__(self, *, weight_decay: NonNegative = 0.01, **options: Any) -> None:
         super().__init__(weight_decay=weight_decay, **options)
 
 
@@ -237,14 +337,18 @@ class _WrappedTrainer(Trainer):
     def build_optimizer(self, groups: list[dict[str, Any]], learning_rate: float) -> Optimizer:
         # The optimizer's parameters are its owner's choice. Only whole groups that it cannot know of are added,
         # such as a distiller's projections.
-        known = {id(parameter) for parameter in self._parameters()}
+        known = {id(parameter) for parameter in self._optimized()}
         for group in groups[1:]:
             if group["params"] and not any(id(parameter) in known for parameter in group["params"]):
                 self.optimizer.add_param_group(group)
         return self.optimizer
 
+    def checked_group_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        raise OptionError("", "An optimizer that you have built keeps its own groups. Give them to it.")
 
-def _as_groups(parameter_groups: Iterable[Any]) -> list[dict[str, Any]]:
+
+def as_groups(parameter_groups: Iterable[Any]) -> list[dict[str, Any]]:
+    """Parameters, or groups of them, as groups that each hold a list."""
     given = list(parameter_groups)
     if given and isinstance(given[0], dict):
         return [{**group, "params": _as_list(group["params"])} for group in given]

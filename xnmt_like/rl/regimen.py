@@ -2,19 +2,15 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
-from torch import nn
 
 from xnmt_like.config import Count, DefaultComponent, InputFile, Options, register
 from xnmt_like.evaluation.task import EvalContext
 from xnmt_like.files.atomic import write_file
-from xnmt_like.files.errors import OptionError
 from xnmt_like.models.sampling import Sampler
 from xnmt_like.models.weights import weights_of
 from xnmt_like.rl.algorithm import PPOAlgorithm
@@ -45,7 +41,6 @@ class PPOTrainingRegimen(PPOAlgorithm):
         prompt_reader: Reads the prompts.
         sampler: Draws the responses. Leave its top_k and top_p alone: filtering spoils the KL penalty.
         batch_size: Responses in one rollout, per process.
-        freeze: Patterns for the names of weights that are not trained, such as "*.h.[0-2].*".
     """
 
     files_written = (_SAMPLES_FILE,)
@@ -59,14 +54,12 @@ class PPOTrainingRegimen(PPOAlgorithm):
         prompt_reader: Annotated[PromptReader | None, DefaultComponent(PromptReader)] = None,
         sampler: Annotated[Sampler | None, DefaultComponent(Sampler)] = None,
         batch_size: Count = 256,
-        freeze: Sequence[str] = (),
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self.src_file, self.reward, self.batch_size = src_file, reward, batch_size
         self.prompt_reader, self.sampler = prompt_reader or PromptReader(), sampler or Sampler()
         self.temperature, self.samples_are_filtered = self.sampler.temperature, self.sampler.filters
-        self._frozen = _matching_parameters(self.model, freeze)
         self._comparison: Comparison | None = None
 
     @classmethod
@@ -95,8 +88,7 @@ class PPOTrainingRegimen(PPOAlgorithm):
 
     def run(self, context: TrainingContext | None = None) -> Progress:
         context = context or TrainingContext()
-        with _frozen(self._frozen):
-            progress = super().run(context)
+        progress = super().run(context)
         task = next((task for task in self.dev_tasks if isinstance(task, RewardEvalTask)), None)
         if task is None:
             logger.info("With a !RewardEvalTask among the dev_tasks, the run would leave %s.", _SAMPLES_FILE)
@@ -151,29 +143,3 @@ class _RolloutFeed:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rollouts = state["rollouts"]
-
-
-def _matching_parameters(model: nn.Module, patterns: Sequence[str]) -> list[nn.Parameter]:
-    named = dict(model.named_parameters(remove_duplicate=False))
-    matched = []
-    for number, pattern in enumerate(patterns):
-        found = [parameter for name, parameter in named.items() if fnmatchcase(name, pattern)]
-        if not found:
-            examples = ", ".join(list(named)[:: max(1, len(named) // 5)])
-            raise OptionError(f"freeze.{number}", f"{pattern!r} matches no weight. Their names are like {examples}.")
-        matched += found
-    if all(not weight.requires_grad or any(weight is each for each in matched) for weight in named.values()):
-        raise OptionError("freeze", "All of the model's weights are frozen, so it could learn nothing.")
-    return matched
-
-
-@contextmanager
-def _frozen(parameters: Sequence[nn.Parameter]) -> Iterator[None]:
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    for parameter in trained:
-        parameter.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for parameter in trained:
-            parameter.requires_grad_(True)

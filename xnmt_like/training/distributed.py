@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
 from xnmt_like.files.errors import XnmtLikeError
+from xnmt_like.optim.sparse import row_gradient
 
 _ABSENT, _DENSE, _SPARSE = 0, 1, 2
 
@@ -56,7 +57,7 @@ class Peers:
                 for tensor in tensors:
                     dist.broadcast(tensor.detach(), src=0)
 
-    def sum_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
+    def sum_gradients(self, parameters: Sequence[Tensor]) -> None:
         """Gives every process the sum of all gradients. One that no process has stays None, as it would alone."""
         if self.size == 1:
             return
@@ -70,21 +71,23 @@ class Peers:
         if dense:
             self._sum_dense(dense)
 
-    def _sum_dense(self, parameters: Sequence[nn.Parameter]) -> None:
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in parameters]
+    def _sum_dense(self, parameters: Sequence[Tensor]) -> None:
+        gradients = [
+            torch.zeros_like(p, dtype=p.grad_dtype) if p.grad is None else p.grad.to_dense() for p in parameters
+        ]
         flat = torch.cat([gradient.reshape(-1) for gradient in gradients])
         with _explain_lost_peer():
             dist.all_reduce(flat)
         for parameter, part in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
-            parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
+            parameter.grad = torch.empty_like(parameter, dtype=parameter.grad_dtype).copy_(part.view(parameter.shape))
 
-    def _sum_sparse(self, parameter: nn.Parameter) -> None:
+    def _sum_sparse(self, parameter: Tensor) -> None:
         # NCCL cannot reduce sparse tensors, so the rows are gathered and added here.
         if parameter.grad is None:
             indices = torch.zeros(0, dtype=torch.int64, device=parameter.device)
-            values = parameter.new_zeros(0, *parameter.shape[1:])
+            values = parameter.new_zeros(0, *parameter.shape[1:], dtype=parameter.grad_dtype)
         else:
-            gradient = parameter.grad.coalesce()
+            gradient = row_gradient(parameter)
             indices, values = gradient.indices()[0], gradient.values()
         indices, values = torch.cat(self.gather_rows(indices)), torch.cat(self.gather_rows(values))
         parameter.grad = torch.sparse_coo_tensor(indices[None], values, parameter.shape, check_invariants=False)

@@ -77,7 +77,7 @@ class TrainingLoop:
     def _start_engine(self) -> None:
         regimen, context = self._regimen, self._context
         self._progress.total_updates = total = regimen.planned_updates(self._feed)
-        groups = list(regimen.parameter_groups())
+        groups = regimen.optimizer_groups()
         if not groups:
             raise OptionError("model", "The model has no parameters to train.")
         regimen.trainer.bind(groups)

@@ -2,7 +2,7 @@
 
 import copy
 import importlib.util
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -14,10 +14,11 @@ from xnmt_like.data.reader import Reader
 from xnmt_like.evaluation.task import EvalTask
 from xnmt_like.files.errors import OptionError, options_below
 from xnmt_like.optim.schedulers import LRScheduler
-from xnmt_like.optim.trainers import SimpleSGDTrainer, Trainer
+from xnmt_like.optim.trainers import SimpleSGDTrainer, Trainer, as_groups
 from xnmt_like.training.combinator import Combinator
 from xnmt_like.training.context import Progress, TrainingContext
 from xnmt_like.training.loop import TrainingLoop
+from xnmt_like.training.parameters import ParameterChoice
 from xnmt_like.training.parts import Engine, Feed, Objective, Stateful, Step
 from xnmt_like.training.selection import DecayRule
 from xnmt_like.training.trackers import DevLossTracker, TrainLossTracker
@@ -32,6 +33,9 @@ class TrainingRegimen:
         model: What is trained and saved.
         trainer: The optimizer, which also clips gradients.
         scheduler: Changes the learning rate after each update.
+        freeze: Patterns for the names of the model's weights that are not trained, such as "encoder.*".
+        param_groups: Weights with optimizer options of their own, such as {match: "*.bias", weight_decay: 0}. The
+            options have PyTorch's names: the rate is `lr`. A weight goes to the first group that matches it.
         run_for_epochs: Passes over the data. With no length at all, training goes on until `lr_decay` stops it.
         num_steps: The length in updates. It wins over `run_for_epochs`.
         dev_tasks: Run after each epoch and at the end. The first score of the first task picks the best model.
@@ -64,6 +68,8 @@ class TrainingRegimen:
         model: Annotated[nn.Module, DefaultRef("model")],
         trainer: Annotated[Trainer | None, DefaultComponent(SimpleSGDTrainer, e0=0.1)] = None,
         scheduler: LRScheduler | None = None,
+        freeze: Sequence[str] = (),
+        param_groups: Sequence[Mapping[str, Any]] = (),
         run_for_epochs: _Length | None = None,
         num_steps: _Length | None = None,
         dev_tasks: Sequence[EvalTask] | None = None,
@@ -89,7 +95,13 @@ class TrainingRegimen:
                 "scheduler",
                 f"!{type(trainer).__name__} has a schedule of its own. Remove scheduler, or use !AdamTrainer.",
             )
+        if restart_trainer and not self.trainer.can_restart:
+            raise OptionError(
+                "restart_trainer", f"!{type(trainer).__name__} would lose the weights with its state. Remove this."
+            )
         self.scheduler = scheduler
+        self.freeze, self.param_groups = list(freeze), list(param_groups)
+        self._choice = ParameterChoice(model, self.trainer, freeze, param_groups)
         self.run_for_epochs, self.num_steps = run_for_epochs, num_steps
         self.dev_tasks, self.dev_zero = list(dev_tasks or ()), dev_zero
         self.dev_combinator = None if dev_combinator is None else Combinator(dev_combinator)
@@ -132,6 +144,8 @@ class TrainingRegimen:
     def check_inputs(self) -> None:
         """Reads the input files, and raises `InputError` or `OptionError` for what would fail later."""
         self.check_length()
+        with self._choice.frozen(), options_below("trainer"):
+            self.trainer.check_model(self.model, self.optimizer_groups())
         with options_below("scheduler"):
             self._try_scheduler()
         self.check_dev_tasks()
@@ -162,7 +176,8 @@ class TrainingRegimen:
         """Trains to the end, or resumes, and leaves the best weights in the model."""
         self.check_length()
         self.progress = Progress()
-        TrainingLoop(self, context or TrainingContext()).run()
+        with self._choice.frozen():
+            TrainingLoop(self, context or TrainingContext()).run()
         return self.progress
 
     def make_feed(self, context: TrainingContext) -> Feed:
@@ -205,6 +220,11 @@ class TrainingRegimen:
     def parameter_groups(self) -> Iterable[Any]:
         """What the optimizer gets: parameters, or groups of them as `torch.optim` takes them."""
         return [p for p in nn.ModuleDict(self.trained_modules()).parameters() if p.requires_grad]
+
+    def optimizer_groups(self) -> list[dict[str, Any]]:
+        """The `parameter_groups`, split as the option `param_groups` says; none if there is nothing to train."""
+        given = list(self.parameter_groups())
+        return self._choice.regroup(as_groups(given)) if given else []
 
     def stateful_parts(self) -> dict[str, Stateful]:
         """Whatever else a checkpoint must hold, by name."""

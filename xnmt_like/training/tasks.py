@@ -27,6 +27,8 @@ class SimpleTrainingTask(SimpleTrainingRegimen):
             name=name,
             trainer=None,
             scheduler=None,
+            freeze=(),
+            param_groups=(),
             dev_zero=False,
             loss_comb_method="sum",
             update_every=1,

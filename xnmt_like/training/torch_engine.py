@@ -1,10 +1,14 @@
 """The engine that trains with PyTorch."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
+from xnmt_like.files.errors import XnmtLikeError
+from xnmt_like.optim.sparse import gradient_values
 from xnmt_like.optim.trainers import Trainer
 from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.parts import NOISY, NOT_FINITE, Objective, Outcome, Tally, Window, add_tallies
@@ -15,14 +19,30 @@ class TorchEngine:
 
     def __init__(self, trainer: Trainer, context: TrainingContext) -> None:
         self._trainer, self._context = trainer, context
-        self._parameters = [parameter for group in trainer.optimizer.param_groups for parameter in group["params"]]
+        self._parameters = list(trainer.parameters())
         self._scaler = torch.amp.GradScaler(context.device.type, enabled=context.precision == "fp16")
         self._outcome = Outcome()
         self._has_gradients = False
+        self._recompute: Callable[[], float]  # of the current window
+        if self._scaler.is_enabled() and any(each.grad_dtype == torch.float16 for each in self._parameters):
+            raise XnmtLikeError("`precision: fp16` cannot unscale the gradients of fp16 weights. Set multi_precision.")
         trainer.zero_grad()
+        self.import_weights()  # another process may have sent them since the trainer was bound
 
     def accumulate(self, objective: Objective, window: Window) -> dict[str, Tally]:
+        sums, _ = self._backward(objective, window)
+        self._recompute = partial(self._loss_with_gradients, objective, window)
+        self._has_gradients = any(parameter.grad is not None for parameter in self._parameters)
+        if self._has_gradients and self._scaler.is_enabled():
+            self._scaler.scale(torch.ones((), device=self._context.device))  # starts the scaler if no batch came here
+            self._trainer.masters.share_gradients()
+            self._scaler.unscale_(self._trainer.optimizer)
+        return sums
+
+    def _backward(self, objective: Objective, window: Window) -> tuple[dict[str, Tally], list[torch.Tensor]]:
+        """Leaves the scaled gradients of all processes. Returns this one's tallies, and the losses of its batches."""
         sums: dict[str, Tally] = {}
+        losses = []
         for batch in window.batches:
             with torch.enable_grad():
                 with self._context.autocast():
@@ -30,16 +50,22 @@ class TorchEngine:
                 if loss.value.requires_grad:
                     self._scaler.scale(loss.value.float()).backward()
             add_tallies(sums, loss.logged)
+            losses.append(loss.value.detach())
         self._context.peers.sum_gradients(self._parameters)
-        self._has_gradients = any(parameter.grad is not None for parameter in self._parameters)
-        if self._has_gradients and self._scaler.is_enabled():
-            self._scaler.scale(torch.ones((), device=self._context.device))  # starts the scaler if no batch came here
-            self._scaler.unscale_(self._trainer.optimizer)
-        return sums
+        return sums, losses
+
+    def _loss_with_gradients(self, objective: Objective, window: Window) -> float:
+        self._trainer.zero_grad()
+        _, losses = self._backward(objective, window)
+        for gradient in self._gradients():
+            gradient.div_(self._scaler.get_scale())
+        return float(sum(self._context.peers.gather(sum(map(float, losses)))))
+
+    def _gradients(self) -> list[torch.Tensor]:
+        return [gradient_values(parameter) for parameter in self._parameters if parameter.grad is not None]
 
     def has_finite_gradients(self) -> bool:
-        gradients = (parameter.grad for parameter in self._parameters if parameter.grad is not None)
-        return all(bool((grad._values() if grad.is_sparse else grad).isfinite().all()) for grad in gradients)
+        return all(bool(gradient.isfinite().all()) for gradient in self._gradients())
 
     def step(self) -> None:
         norm = self._trainer.clip()
@@ -47,6 +73,9 @@ class TorchEngine:
             self._outcome = Outcome(norm, NOT_FINITE)
         elif self._trainer.is_noisy(norm):
             self._outcome = Outcome(norm, NOISY)
+        elif self._trainer.needs_closure:
+            self._trainer.step_with(self._recompute)
+            self._outcome = Outcome(norm)
         else:
             self._trainer.step()
             self._outcome = Outcome(norm)
@@ -65,7 +94,7 @@ class TorchEngine:
         """The modules are what is trained."""
 
     def import_weights(self) -> None:
-        """The modules are what is trained."""
+        self._trainer.masters.read_weights()
 
     def state_dict(self) -> dict[str, Any]:
         return {"trainer": self._trainer.state_dict(), "loss_scale": self._scaler.state_dict()}
