@@ -1,6 +1,7 @@
 """Cells, purity and batched forms."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from support.batching import assert_like_loop
 from torch import nn
 
 from xnmt_like.autobatch import BatchReport, Ragged, batch_map, batched_form, cell
+from xnmt_like.autobatch.rules import products
 
 VECTORS = list(torch.randn(6, 3, generator=torch.Generator().manual_seed(0)))
 SEQUENCES = [torch.randn(n, 3, generator=torch.Generator().manual_seed(n)) for n in (2, 5, 1, 3)]
@@ -235,3 +237,22 @@ def test_ragged_checks_its_lengths():
     assert [len(each) for each in Ragged.of(SEQUENCES).unbind()] == [2, 5, 1, 3]
     with pytest.raises(ValueError, match="add up to 3"):
         Ragged(torch.zeros(4), [1, 2])
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.5])
+def test_a_repeated_word_is_computed_once_unless_the_cell_draws_numbers(rate, monkeypatch):
+    cell = nn.Sequential(nn.Embedding(5, 40), nn.Dropout(rate), nn.Linear(40, 3))
+    words, rows, linear = [1, 4, 1, 1, 2, 4], [], torch.nn.functional.linear
+    monkeypatch.setattr(
+        products, "functional", SimpleNamespace(linear=lambda x, *w: rows.append(len(x)) or linear(x, *w))
+    )
+    results = torch.stack(batch_map(lambda word: cell(torch.tensor(word)), words))
+    assert rows == [6 if rate else 3]
+    assert len(results.unique(dim=0)) == rows[0]
+    if not rate:
+        weights, expected = torch.randn(6, 3), cell(torch.tensor(words))
+        torch.testing.assert_close(results, expected)
+        gradients = (
+            torch.autograd.grad((each * weights).sum(), list(cell.parameters())) for each in (results, expected)
+        )
+        torch.testing.assert_close(*gradients)

@@ -15,10 +15,14 @@ _ATOMS = frozenset((int, float, bool, str, type(None)))
 def settle_results(recorder: Recorder, results: list[Any]) -> list[Any]:
     """Values kept anywhere else, as in an attribute or a list of the caller's, are computed too."""
     returned = list(_lazies_in(recorder, results))
-    recorder.aliases.settle(returned, recorder.held_values())
-    # These run apart from the results, so that a NaN among them cannot reach the results' gradients.
-    recorder.aliases.drop_unheld_promoted()
-    recorder.aliases.settle_all()
+    held = recorder.held_values()
+    recorder.aliases.settle(returned, held)
+    others_are_held = any(type(value) is Lazy for value in held)
+    del held
+    if others_are_held:
+        # These run apart from the results, so that a NaN among them cannot reach the results' gradients.
+        recorder.aliases.drop_unheld_promoted()
+        recorder.aliases.settle_all()
     for module, _ in recorder.modules.assigned.values():
         for attributes in (vars(module), module._buffers):
             for name, value in attributes.items():

@@ -93,7 +93,8 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where the parameters are, and where `forward` should make its tensors."""
-        return next(self.parameters(), torch.empty(0)).device
+        first = next(self.parameters(), None)
+        return torch.get_default_device() if first is None else first.device
 
 
 @contextmanager

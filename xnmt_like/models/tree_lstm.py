@@ -1,7 +1,6 @@
 """A binary Tree-LSTM (Tai, Socher and Manning, 2015), written for one tree."""
 
 import os
-from functools import reduce
 from typing import Annotated
 
 import torch
@@ -38,8 +37,7 @@ class _Branch(nn.Module):
         super().__init__()
         self.gates = nn.Linear(2 * hidden_dim, 5 * hidden_dim)
 
-    def forward(self, left: State, right: State) -> State:
-        (left_h, left_c), (right_h, right_c) = left, right
+    def forward(self, left_h: Tensor, left_c: Tensor, right_h: Tensor, right_c: Tensor) -> State:
         write, read, candidate, keep_left, keep_right = self.gates(torch.cat([left_h, right_h])).chunk(5)
         c = write.sigmoid() * candidate.tanh() + keep_left.sigmoid() * left_c + keep_right.sigmoid() * right_c
         return read.sigmoid() * c.tanh(), c
@@ -83,13 +81,13 @@ class TreeLSTMClassifier(Model):
 
     def encode(self, nodes: list[Tree]) -> list[Tensor]:
         """The h of each node, for nodes that each come after their children."""
-        device = self.device
+        leaf, branch, device = self.leaf, self.branch, self.device
         states: dict[Tree, State] = {}
         for node in nodes:
-            if node.children:
-                states[node] = reduce(self.branch, [states[child] for child in node.children])
-            else:
-                states[node] = self.leaf(torch.tensor(node.word, device=device))
+            state = states[node.children[0]] if node.children else leaf(torch.tensor(node.word, device=device))
+            for child in node.children[1:]:
+                state = branch(*state, *states[child])
+            states[node] = state
         return [states[node][0] for node in nodes]
 
     def forward(self, example: Tree) -> Tensor:

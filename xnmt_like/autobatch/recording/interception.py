@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -29,9 +30,10 @@ _frame = sys._getframe
 _mode_enabled = torch._C._is_torch_function_mode_enabled
 _ANY_TENSOR = torch.empty(0)
 _ABSENT = object()
-_other_modes = torch._C._len_torch_function_stack  # such as a default device; ours is off the stack while it runs
+_stacked_modes = torch._C._len_torch_function_stack  # such as a default device; ours is off the stack while it runs
 _LIMIT = 2**63
 _DEFAULTS = {"dtype": (None, torch.int64), "device": (None, torch.device("cpu"), "cpu")}
+_ON_CPU = {"device": torch.device("cpu")}
 _NUMBERS = frozenset((int, float))
 _WEIGHTS, _SETTLED = 1, 2
 
@@ -56,7 +58,7 @@ class RecordingMode(TorchFunctionMode):
         recorder = getattr(getcurrent(), "recorder", None)
         if recorder is None:
             return function(*unwrap(args), **unwrap(kwargs or {}))
-        if function is _tensor and len(args) == 1 and not recorder.is_off and not _other_modes():
+        if function is _tensor and len(args) == 1 and not recorder.is_off and not _stacked_modes():
             data = args[0]
             number = data[0] if type(data) is list and len(data) == 1 else data
             if type(number) is int and -_LIMIT < number < _LIMIT and (not kwargs or _are_defaults(kwargs)):
@@ -67,7 +69,7 @@ class RecordingMode(TorchFunctionMode):
 
 
 def _are_defaults(options: dict[str, Any]) -> bool:
-    return all(value in _DEFAULTS.get(name, ()) for name, value in options.items())
+    return options == _ON_CPU or all(value in _DEFAULTS.get(name, ()) for name, value in options.items())
 
 
 def _call_on_real(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
@@ -95,6 +97,21 @@ def _survey(recorder: Recorder, values: Any) -> int:
         elif (cls is list or cls is tuple) and not _NUMBERS.issuperset(map(type, value)):
             found |= _survey(recorder, value)
     return found
+
+
+def _quick_tensor(original: Callable[..., Tensor]) -> Callable[..., Any]:
+    """`torch.tensor(3)` takes twice as long to reach a mode as to be recorded."""
+
+    @wraps(original)
+    def tensor(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(number := args[0]) is int and -_LIMIT < number < _LIMIT:
+            recorder = getattr(getcurrent(), "recorder", None)
+            is_recording = recorder is not None and not recorder.is_off and _mode_enabled() and _stacked_modes() == 1
+            if is_recording and (not kwargs or _are_defaults(kwargs)):
+                return recorder.index_tensor(number)  # type: ignore[union-attr]
+        return original(*args, **kwargs)
+
+    return tensor
 
 
 def _patched_isinstance(value: Any, classes: Any, /) -> bool:
@@ -143,7 +160,7 @@ def _functional_dispatch(original: Callable[..., Any]) -> Callable[..., Any]:
 
     def handle_torch_function(function: Any, relevant: Any, /, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is Lazy:
-            return args[0].recorder.call(function, args, kwargs, _frame(2))
+            return args[0].recorder.call_with_options(function, args, kwargs, _frame(2))
         if len(args) > 1 and type(args[1]) is nn.Parameter and _mode_enabled():  # as in `embedding`
             recorder = getattr(getcurrent(), "recorder", None)
             if recorder is not None and not recorder.is_off:
@@ -197,6 +214,7 @@ class _Patches:
     def _apply(self) -> None:
         replacements: list[tuple[Any, str, Callable[[Any], Any]]] = [
             (builtins, "isinstance", lambda _: _patched_isinstance),
+            (torch, "tensor", _quick_tensor),
             (nn.Module, "__call__", _module_call),
             (nn.Module, "__setattr__", _module_setattr),
             (nn.Module, "__getattr__", _module_getattr),

@@ -7,6 +7,7 @@ import dis
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from xnmt_like.autobatch.thread_state import any_autocast, current_state
 _MATCH_CLASS = dis.opmap["MATCH_CLASS"]
 _set_class = object.__dict__["__class__"].__set__
 _frame = sys._getframe
+
+id_of, kind_of = attrgetter("id"), attrgetter("kind")
 
 
 class StandIn:
@@ -113,6 +116,9 @@ class Settled(StandIn):
         return self.tensor
 
 
+STAND_INS = frozenset((Lazy, Settled))
+
+
 class _Forwarder:
     """The recorder of a settled value. In `x.add(y.item())`, x may settle after its method was looked up."""
 
@@ -121,6 +127,8 @@ class _Forwarder:
 
     def call(self, function: Any, args: Any, kwargs: Any, frame: Any) -> Any:
         return function(*unwrap(args), **unwrap(kwargs or {}))
+
+    call_with_options = call
 
 
 _FORWARDER = _Forwarder()

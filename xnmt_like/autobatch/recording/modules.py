@@ -5,7 +5,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import is_grad_enabled, nn
 from torch.nn import functional
 from torch.utils.hooks import RemovableHandle
 
@@ -13,11 +13,12 @@ from xnmt_like.autobatch.declarations import find_batched_form, is_marked_cell
 from xnmt_like.autobatch.recording.catalog import parse_key, type_key
 from xnmt_like.autobatch.recording.cells import trace
 from xnmt_like.autobatch.recording.forms import FormRunner, settings_of
-from xnmt_like.autobatch.recording.lazy import Lazy, Settled
+from xnmt_like.autobatch.recording.lazy import STAND_INS, Lazy, Settled, id_of, kind_of
 from xnmt_like.autobatch.recording.purity import Guard, guards_of_purity, has_hooks, is_stock
 from xnmt_like.autobatch.recording.recorder import Args, Recorder, Unrecordable
 from xnmt_like.autobatch.recording.routes import record
 from xnmt_like.autobatch.signatures import Reference, Signature, Slot, leaves
+from xnmt_like.autobatch.thread_state import any_autocast, current_state
 
 
 class _Plan:
@@ -26,6 +27,7 @@ class _Plan:
     def __init__(self, module: nn.Module, is_steady: bool) -> None:
         self.module = module
         self.signatures: dict[tuple[Any, ...], Signature] = {}
+        self.repeats: dict[tuple[Any, ...], Signature] = {}  # the same by a shorter key, for calls on lazy values
         self.form: FormRunner | None = None
         self.guards: list[Guard] = []
         self.is_marked = is_marked_cell(type(module))
@@ -62,16 +64,35 @@ class Modules:
         plan = self._plans.get(id(module)) or self._plan(module)
         if not plan.is_one_call:
             return original(module, *args, **kwargs)
+        for namespace, name, value in plan.guards:
+            if namespace.get(name) is not value:
+                plan.is_one_call = False
+                return original(module, *args, **kwargs)
+        if kwargs or not STAND_INS.issuperset(map(type, args)):
+            return self._record(plan, original, args, kwargs, frame, None)
+        state = current_state() if any_autocast() else is_grad_enabled()
+        short_key = (frame.f_lasti, id(frame.f_code), state, *map(kind_of, args))
+        signature = plan.repeats.get(short_key)
+        if signature is None:
+            return self._record(plan, original, args, kwargs, frame, short_key)
+        return self._recorder.emit(signature, map(id_of, args))
+
+    def _record(
+        self,
+        plan: _Plan,
+        original: Callable[..., Any],
+        args: Args,
+        kwargs: dict[str, Any],
+        frame: FrameType,
+        short_key: tuple[Any, ...] | None,
+    ) -> Any:
+        module = plan.module
         if plan.is_one_operation or (
             not plan.takes_any_shape and args and type(args[0]) is Lazy and not args[0].kind.is_vector
         ):
             if plan.linear is not None and len(args) == 1 and not kwargs:
                 return record(self._recorder, functional.linear, (args[0], *plan.linear), None, frame)
             return module.forward(*args, **kwargs)
-        for namespace, name, value in plan.guards:
-            if namespace.get(name) is not value:
-                plan.is_one_call = False
-                return original(module, *args, **kwargs)
         recorder = self._recorder
         try:
             if plan.form is None:
@@ -89,6 +110,8 @@ class Modules:
             signature = plan.signatures[key] = self._learn(plan, original, parse_key(key, frame))
         if signature.runner is None:
             return module.forward(*args, **kwargs)
+        if short_key is not None and None not in short_key:
+            plan.repeats[short_key] = signature
         return recorder.emit(signature, ids)
 
     def before_assignment(self, module: nn.Module, name: str) -> None:

@@ -136,7 +136,7 @@ def is_stock(cls: type) -> bool:
 
 def _is_operation(value: Any) -> bool:
     """A function on tensors from torch, one from `math`, or a constant such as `torch.float32`."""
-    if is_setting(value) or value is torch.Tensor:
+    if is_setting(value) or value is torch.Tensor or value is torch.tensor:  # which is patched while recording
         return True
     name = getattr(value, "__name__", "")
     if name in ("einsum", "split", "norm"):  # written in Python, around torch's own

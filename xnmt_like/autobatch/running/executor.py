@@ -60,7 +60,12 @@ class Executor:
         if numbers.count(numbers[0]) == len(numbers):
             numbers = numbers[:1]
         signatures = [graph.signatures[number] for number in numbers]
-        group = TapeGroup(signatures, graph.first_operand.array[calls], graph.operands.array, self._store, self._shared)
+        first_operands, places = graph.first_operand.array[calls], None
+        if len(signatures) == 1 and _repeats_can_be_shared(signatures[0]):
+            _, firsts, inverse = np.unique(graph.operands.array[first_operands], return_index=True, return_inverse=True)
+            if len(firsts) < len(calls):
+                first_operands, places = first_operands[firsts], inverse
+        group = TapeGroup(signatures, first_operands, graph.operands.array, self._store, self._shared)
         if len(signatures) > 1 and (smaller := _smaller_half(group)) is not None:
             self._run(calls[smaller])
             self._run(calls[~smaller])
@@ -72,7 +77,7 @@ class Executor:
                 batches = self._compute(group)
         ids = graph.first_output.array[calls]
         for index, batch in enumerate(batches):
-            self._store.put(ids + index if index else ids, batch)
+            self._store.put(ids + index if index else ids, batch, places)
         self._report.calls_run += len(calls)
         self._report.groups_run += 1
 
@@ -110,6 +115,12 @@ class Executor:
             for position, tensor in zip(positions, batch.values(), strict=True):
                 tensors[position] = tensor
         return tensors
+
+
+def _repeats_can_be_shared(signature: Signature) -> bool:
+    """A cell that takes only an index, such as a word, gives the same whenever that comes up again."""
+    takes_an_index = len(signature.operands) == 1 and signature.operands[0].dtype is torch.int64
+    return takes_an_index and getattr(signature.runner, "is_deterministic", False)
 
 
 def _smaller_half(group: TapeGroup) -> np.ndarray | None:

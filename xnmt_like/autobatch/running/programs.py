@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from xnmt_like.autobatch.running.batches import Batch, batch_of, even_layout
 from xnmt_like.autobatch.running.groups import Group
-from xnmt_like.autobatch.signatures import Kind, Signature
+from xnmt_like.autobatch.signatures import Kind, Signature, Slot
 from xnmt_like.autobatch.tape import CONSTANT, Tape
 from xnmt_like.autobatch.thread_state import grad_enabled, using_state
 
@@ -15,6 +15,8 @@ class Program:
         self._constants = [(value, tape.constants[value], kind) for value, kind in constant_kinds.items()]
         self._outputs = outputs
         self._steps = _needed_steps(tape, outputs)
+        self.is_deterministic = not any(signature.is_random for signature, _, _ in self._steps)
+        self._direct = {signature for signature, _, _ in self._steps if _takes_batches_as_they_are(signature)}
 
     def run(self, group: Group) -> list[Batch]:
         values = dict(enumerate(group.operands()))
@@ -25,7 +27,10 @@ class Program:
         for signature, operands, first in self._steps:
             assert signature.runner is not None
             batches = [values[value] for value in operands]
-            if signature.state == group.signature.state:
+            if signature in self._direct and signature.state == group.signature.state:
+                result = signature.function(*[batch.stacked() for batch in batches])
+                results: Sequence[Batch] = (Batch(batches[0].layout, packed=result),)
+            elif signature.state == group.signature.state:
                 results = signature.runner.run(Group([signature], group.size, batches, group.shared))
             else:
                 batches = batches if grad_enabled(signature.state) else [batch.detached() for batch in batches]
@@ -33,6 +38,16 @@ class Program:
                     results = signature.runner.run(Group([signature], group.size, batches, group.shared))
             values.update(enumerate(results, first))
         return [values[value] for value in self._outputs]
+
+
+def _takes_batches_as_they_are(signature: Signature) -> bool:
+    """An elementwise function of tensors of one kind. Most steps are, and its rule takes longer than they do."""
+    if not getattr(signature.runner, "is_elementwise", False) or signature.kwargs or signature.is_random:
+        return False
+    are_all_operands = signature.args == tuple(map(Slot, range(len(signature.operands))))
+    output = signature.outputs[0]
+    is_like_output = [kind.shape == output.shape and kind.dtype is output.dtype for kind in signature.operands]
+    return are_all_operands and all(is_like_output) and not any(k.shared or k.is_number for k in signature.operands)
 
 
 def _needed_steps(tape: Tape, outputs: Sequence[int]) -> list[tuple[Signature, list[int], int]]:

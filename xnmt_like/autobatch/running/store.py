@@ -28,10 +28,13 @@ class Store:
             more = np.full(values, _NOWHERE)
             self._batch_of, self._offset_of = np.append(self._batch_of, more), np.append(self._offset_of, more)
 
-    def put(self, ids: np.ndarray, batch: Batch) -> None:
-        self._by_ids[ids.tobytes()] = batch
+    def put(self, ids: np.ndarray, batch: Batch, places: np.ndarray | None = None) -> None:
+        """`places` says which of the batch's values each id has, if they do not pair up in order."""
+        if places is None:
+            self._by_ids[ids.tobytes()] = batch
         self._batch_of[ids] = len(self._batches)
-        self._offset_of[ids] = batch.layout.offsets if batch.common is None else 0
+        offsets = batch.layout.offsets if places is None else batch.layout.offsets[places]
+        self._offset_of[ids] = offsets if batch.common is None else 0
         self._batches.append(batch)
 
     def shared(self, value: int, layout: Layout) -> Batch:
