@@ -27,7 +27,7 @@ def random_tree(rng, leaves):
 def measure(shape, size):
     tune_process()
     import torch
-    from plain_models import TreeLSTM
+    from bench.plain_models import TreeLSTM
 
     from xnmt_like.autobatch import batch_map
 

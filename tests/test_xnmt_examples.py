@@ -1,7 +1,8 @@
 """xnmt's own examples, run in order from a copy of their folder. They are not part of this project.
 
 $XNMT_EXAMPLES names the `examples` folder of an xnmt checkout; without it, xnmt/examples is looked for beside
-$XNMT_DATA. The three that train for minutes are only smoke-tested, unless XNMT_EXAMPLES_IN_FULL is set.
+$XNMT_DATA and in a folder `shared` beside this project. The three that train for minutes are only smoke-tested,
+unless XNMT_EXAMPLES_IN_FULL is set.
 """
 
 import json
@@ -10,10 +11,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.experiments import ROOT
 
 from xnmt_like.cli.main import run_command
 
-SOURCE = Path(os.environ.get("XNMT_EXAMPLES") or Path(os.environ.get("XNMT_DATA", "/")).parent / "xnmt" / "examples")
+BESIDE = Path(os.environ["XNMT_DATA"]).resolve().parent if "XNMT_DATA" in os.environ else ROOT.parent / "shared"
+SOURCE = Path(os.environ.get("XNMT_EXAMPLES") or BESIDE / "xnmt" / "examples").resolve()
 EXAMPLES = sorted(path.stem for path in SOURCE.glob("*.yaml"))
 LONG = () if os.environ.get("XNMT_EXAMPLES_IN_FULL") else ("05", "20", "23")
 LOADED_AS_DONE = {"11": "exp2.load", "12": "exp2-finetune-model", "15": "exp2-score", "17": "exp2-finetune-minrisk"}
