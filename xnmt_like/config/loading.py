@@ -40,8 +40,8 @@ _ITEM = "Each item of 'overwrite' has exactly the keys path and val, as in '- {p
 def loaded_node(load: Load, saved: SavedExperiment, keeps_name: bool, mistakes: list[InputError]) -> Node:
     """What `load` stands for, with its overwrites made. With `keeps_name`, {EXP} is the saved experiment's name."""
     original = _marked(load, saved, keeps_name)
-    for path, inside in saved.models.items():
-        _locate(original, steps_of(path), steps_of(inside), load.locations)
+    for outside, inside in saved.models.items():
+        _locate(original, steps_of(outside), steps_of(inside), load.locations)
     start = _start(load, saved, original)
     tree = original
     for path, value in _overwrites(load.node, mistakes):

@@ -35,7 +35,7 @@ class Options:
         item = self._at(path)
         return default if item is None else self._value(item, default)
 
-    def component(self, path: str = "") -> type | None:
+    def component(self, path: str = "") -> Any:
         """The class of the component at `path`. None for anything else, a function or a factory included."""
         item = self._at(path)
         return item.registration.component if isinstance(item, Part) and item.registration.is_class else None

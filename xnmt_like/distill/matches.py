@@ -151,9 +151,8 @@ class Match(nn.Module):
             return None, {}
         if self.feature == "attention":
             raise OptionError(f"{self.path}.proj", "Attention matrices cannot be projected. Remove proj.")
-        kind, size_S, size_T, options, *rest = (
-            [*given, None, None, None, None] if isinstance(given, list | tuple) else [None] * 4
-        )
+        padded: list[Any] = [*(given if isinstance(given, list | tuple) else ()), None, None, None, None]
+        kind, size_S, size_T, options, *rest = padded
         sizes_fit = all(_is_whole(size) and size > 0 for size in (size_S, size_T))
         if str(kind) not in _ACTIVATIONS or not sizes_fit or not isinstance(options, Mapping | None) or any(rest):
             raise OptionError(

@@ -60,7 +60,7 @@ class Results:
         """The number of real positions in each example, if there are features with positions."""
         if self.inputs_mask is not None:
             return self.inputs_mask.count_nonzero(1).tolist()
-        shapes = [each.shape[:2] for each in _values(self.hidden) if each.dim() == 3]
+        shapes = [(len(each), each.shape[1]) for each in _values(self.hidden) if each.dim() == 3]
         shapes += [(len(each), each.shape[-1]) for each in _values(self.attention)]
         return [shapes[0][1]] * shapes[0][0] if shapes else None
 

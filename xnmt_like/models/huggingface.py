@@ -132,7 +132,8 @@ class _Source:
 
     def __init__(self, pretrained: str | Model, auto_class: Any) -> None:
         self._auto_class = auto_class
-        self._model, self._name = (pretrained, "") if isinstance(pretrained, Model) else (None, os.fspath(pretrained))
+        self._model = pretrained if isinstance(pretrained, Model) else None
+        self._name = "" if isinstance(pretrained, Model) else os.fspath(pretrained)
         if self._model is None:
             self.config = self._load(import_transformers().AutoConfig, "configuration")
         elif isinstance(self._model, HuggingFaceModel):

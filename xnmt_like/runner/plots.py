@@ -47,8 +47,8 @@ def draw_comparison(
     lines: dict[tuple[str, bool], dict[str, list[Curve]]] = {}
     for label, log in ((label, log) for label, own in logs.items() for log in own):
         training, dev = _read_curves(log)
-        for name in [name for name in ("reward", "loss") if name in training][:1]:
-            lines.setdefault((f"training {name}", False), {}).setdefault(label, []).append(training[name])
+        if (figure := "reward" if "reward" in training else "loss") in training:
+            lines.setdefault((f"training {figure}", False), {}).setdefault(label, []).append(training[figure])
         for name in list(dev)[:1]:
             lines.setdefault((name, True), {}).setdefault(label, []).append(dev[name])
     order = {label: index for index, label in enumerate(logs)}

@@ -67,7 +67,8 @@ class Workspace:
     def _last_writer(self, path: str, specs: Iterable[ExperimentSpec]) -> ExperimentSpec | None:
         found = None
         for spec in specs:
-            outputs = [self.folder(spec).path, self._xnmt_model_path(spec), *(use.value for use in spec.outputs())]
+            outputs: list[str | Path] = [self.folder(spec).path, self._xnmt_model_path(spec)]
+            outputs += [use.value for use in spec.outputs()]
             if not spec.is_done and any(is_within(path, output) for output in outputs):
                 found = spec
         return found
