@@ -1,7 +1,6 @@
 """Tables whose rows hold something other than one label: a set of labels, a number, or a triplet of texts."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -124,15 +123,12 @@ class RegressionTableReader(TextTableReader):
 
     def _value(self, row: Row, path: _Path) -> float:
         text = row[self.label_column].strip().replace("\N{MINUS SIGN}", "-")
-        value = float(text) if _NUMBER.fullmatch(text) else math.inf
-        if abs(value) > _LARGEST:
-            raise InputError(
-                f"{self.label_column!r} must hold a number of at most {_LARGEST:.0e}, not {text[:40]!r}. Write it like "
-                "-1234.5: with a decimal point, and no unit or separator of thousands.",
-                path,
-                row.line,
-            )
-        return value
+        if not _NUMBER.fullmatch(text):
+            fix = "Write it like -1234.5: with a decimal point, and no unit or separator of thousands."
+            raise InputError(f"{self.label_column!r} must hold a number, not {text[:40]!r}. {fix}", path, row.line)
+        if abs(float(text)) > _LARGEST:
+            raise InputError(f"{text[:40]} is too large for float32. Scale the numbers down.", path, row.line)
+        return float(text)
 
 
 @register

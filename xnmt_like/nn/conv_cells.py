@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xnmt_like.autobatch import cell
 from xnmt_like.config import Count, register
 from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.cells import RecurrentCell, Shape
@@ -97,7 +96,6 @@ class _ConvCell(RecurrentCell):
         return nn.Parameter((init or GlorotInitializer()).draw(shape, inputs * taps, outputs * taps))
 
 
-@cell
 class _ConvRNNCell(_ConvCell):
     gates = 1
 
@@ -106,7 +104,6 @@ class _ConvRNNCell(_ConvCell):
         return h, [h]
 
 
-@cell
 class _ConvLSTMCell(_ConvCell):
     """The channels of the gates are in Gluon's order: input, forget, candidate, output."""
 
@@ -120,7 +117,6 @@ class _ConvLSTMCell(_ConvCell):
         return h, [h, c]
 
 
-@cell
 class _ConvGRUCell(_ConvCell):
     """The channels of the gates are in Gluon's order: reset, update, candidate."""
 
