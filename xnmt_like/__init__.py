@@ -38,7 +38,7 @@ _EXPORTS = {
     "nn.transforms": ("Transform",),
     "optim.schedulers": ("LRScheduler", "WarmupLRScheduler"),
     "optim.trainers": ("Trainer",),
-    "runner.components": ("load", "save"),
+    "runner.components": ("export", "load", "save"),
     "runner.run": ("check", "run"),
     "training.context": ("TrainingContext",),
     "training.regimen": ("TrainingRegimen",),

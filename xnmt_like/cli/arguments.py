@@ -55,6 +55,10 @@ def _add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.Argumen
     predict.add_argument("--output", metavar="FILE", type=Path, help="default: standard output")
     predict.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
+    export = add("export", "write a model as ONNX graphs, which run without this package")
+    export.add_argument("model", metavar="MODEL_DIR", type=Path, help="a run's model/ folder")
+    export.add_argument("--out", metavar="DIR", type=Path, help="the folder to write (default: MODEL_DIR-onnx)")
+
     compare = add("compare", "set runs side by side: the options that differ, scores and speed")
     compare.add_argument("folders", metavar="DIR", nargs="+", type=Path, help="an output folder, or one experiment's")
     compare.add_argument("--plot", metavar="FILE", type=Path, default=Path("compare.png"), help="default: %(default)s")

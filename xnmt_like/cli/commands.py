@@ -18,7 +18,7 @@ from xnmt_like.files.atomic import write_file
 from xnmt_like.files.errors import InputError, RecipeError
 from xnmt_like.files.text import decode_lines, read_lines
 from xnmt_like.models.base import Model
-from xnmt_like.runner.components import load, register_builtins
+from xnmt_like.runner.components import export, load, register_builtins
 from xnmt_like.runner.folder import Result
 from xnmt_like.runner.run import check, run
 from xnmt_like.runner.summary import differences_table, draw_summary, find_runs, results_table, seeds_table
@@ -40,6 +40,7 @@ def execute(arguments: Namespace) -> int:
             "check": _check,
             "show": _show,
             "predict": _predict,
+            "export": _export,
             "compare": _compare,
             "list": _list,
             "init": _init,
@@ -117,6 +118,16 @@ def _predict_blocks(model: Model, lines: Iterator[str], source: str, size: int) 
         except InputError as error:
             raise InputError(error.message, source, error.line and start + error.line) from error
         yield "".join(output.replace("\r", " ").replace("\n", " ") + "\n" for output in outputs)
+
+
+def _export(arguments: Namespace) -> None:
+    model = Path(os.path.abspath(arguments.model)) if arguments.model.name in ("", "..") else arguments.model
+    # Not inside the model's folder, whose contents are part of the experiments that load it.
+    folder = arguments.out or model.with_name(f"{model.name}-onnx")
+    description = export(model, folder)
+    difference = description["largest_difference"]
+    print(f"Wrote {folder}: {', '.join(description['files'])}.")
+    print(f"In onnxruntime it agrees with the model at other batch sizes and lengths, to within {difference:.1e}.")
 
 
 def _compare(arguments: Namespace) -> None:

@@ -14,17 +14,17 @@ _PROCESSORS: dict[str, Callable[[str], str]] = {
 
 def process_output(line: str, names: str | Sequence[str] | None) -> str:
     """Applies the named processors in order. `names` is a list, or one text with commas."""
-    for name in _split_names(names):
+    for name in split_processors(names):
         line = _PROCESSORS[name](line)
     return line
 
 
 def check_processors(option: str, names: str | Sequence[str] | None) -> Iterator[OptionError]:
-    for name in _split_names(names):
+    for name in split_processors(names):
         if name not in _PROCESSORS:
             yield OptionError(option, f"There is no output processor {name!r}. {suggest(name, _PROCESSORS)}")
 
 
-def _split_names(names: str | Sequence[str] | None) -> list[str]:
+def split_processors(names: str | Sequence[str] | None) -> list[str]:
     listed = names.split(",") if isinstance(names, str) else names or ()
     return [name for given in listed if (name := str(given).strip())]

@@ -41,6 +41,10 @@ class SinusoidalPositions(nn.Module):
         """For rows that all stand at this position."""
         return _waves(position, position + 1, vectors).add(vectors, alpha=math.sqrt(vectors.shape[1]))
 
+    def from_position(self, block: Tensor, first: int) -> Tensor:
+        """For a block (sequences, positions, size) that starts at this position."""
+        return block * math.sqrt(block.shape[2]) + _waves(first, first + block.shape[1], block[0])
+
 
 def _waves(start: int, end: int, like: Tensor) -> Tensor:
     size = like.shape[1]

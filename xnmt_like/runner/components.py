@@ -4,6 +4,7 @@ import importlib
 import os
 import pkgutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from xnmt_like.config import registered
@@ -28,6 +29,13 @@ def load(folder: str | os.PathLike[str], *, device: str = "auto") -> Model:
     """The model saved in `folder`, ready to `predict`. The plugin files saved with it, if any, are run."""
     register_builtins()
     return load_model(folder, device=choose_device(device))
+
+
+def export(model: Model | str | os.PathLike[str], folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """Writes a model, or a saved one, as ONNX graphs that are checked against it. Returns what export.json holds."""
+    from xnmt_like.exporting.folder import export_model
+
+    return export_model(model if isinstance(model, Model) else load(model, device="cpu"), Path(folder))
 
 
 def save(model: Model, folder: str | os.PathLike[str]) -> None:

@@ -1,0 +1,240 @@
+"""Predicts with a model that xnmt_like has exported. It needs only onnxruntime and numpy.
+
+    python predict.py [FILE] [--model DIR]
+
+It writes a line for each line of FILE, or of standard input. A translator searches greedily.
+"""
+
+import argparse
+import itertools
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT = 1
+DESCRIPTION = "export.json"
+START, END = 0, 1  # the ids of <s> and </s>
+BATCH = 64
+JOINING = {
+    "none": lambda line: line,
+    "join-char": lambda line: line.replace(" ", "").replace("__", " "),
+    "join-bpe": lambda line: line.replace("@@ ", ""),
+    "join-piece": lambda line: line.replace(" ", "").replace("\u2581", " ").strip(" "),
+}
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class ExportError(Exception):
+    """A mistake in the input, or in the export's folder."""
+
+
+class ExportedModel:
+    def __init__(self, folder: str | Path) -> None:
+        import onnxruntime
+
+        self.folder = Path(folder)
+        self.description = self._read(DESCRIPTION)
+        self.input, self.output = self.description["input"], self.description["output"]
+        self._ids = {token: id for id, token in enumerate(self._tokens(self.input))}
+        self._words = self._tokens(self.output)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # its errors are raised too
+        self._sessions = {}
+        for name, graph in self.description["graphs"].items():
+            try:
+                self._sessions[name] = onnxruntime.InferenceSession(self.folder / graph["file"], options)
+            except Exception as error:  # onnxruntime's errors derive from nothing narrower
+                raise ExportError(f"{self.folder / graph['file']}: cannot be loaded: {error}") from error
+
+    def run(self, graph: str, inputs: Arrays) -> dict[str, np.ndarray]:
+        """A graph's outputs, by name. Inputs that it does not take are left out."""
+        session = self._sessions[graph]
+        taken = {each.name: inputs[each.name] for each in session.get_inputs()}
+        try:
+            return dict(zip((each.name for each in session.get_outputs()), session.run(None, taken), strict=True))
+        except Exception as error:
+            raise ExportError(f"the graph {graph!r} cannot take this input: {error}") from error
+
+    def step(self, tokens: np.ndarray, state: Arrays) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """A translator's log-probabilities (rows, vocabulary) of the word after `tokens`, and its next state."""
+        found = self.run("step", {"tokens": tokens, **state})
+        return found["log_probs"], {name: found.get(f"next_{name}", value) for name, value in state.items()}
+
+    def predict(self, lines: Iterable[str], *, tokenized: bool = False) -> list[str]:
+        """A line of output for each line of input. A blank line gives a blank line."""
+        tokenizer = self.input.get("tokenizer")
+        if self.input["kind"] == "pieces":
+            raise ExportError(f"This model reads the arrays that {tokenizer} gives. Pass them to `predict_arrays`.")
+        if tokenizer and not tokenized:
+            raise ExportError(f"This model's text is cut by {tokenizer}. Do that first, and pass --tokenized.")
+        parse = self._parse_features if self.input["kind"] == "libsvm" else self._parse_words
+        outputs, examples = [], {}
+        for index, line in enumerate(line.rstrip("\r\n") for line in lines):
+            outputs.append("")
+            try:
+                if line.strip(" \t"):
+                    examples[index] = parse(line)
+            except (ValueError, OverflowError) as error:
+                raise ExportError(f"line {index + 1}: {error}") from error
+        order = sorted(examples, key=lambda index: len(examples[index]))
+        for start in range(0, len(order), BATCH):
+            batch = order[start : start + BATCH]
+            found = self.predict_arrays(self._arrays([examples[index] for index in batch]))
+            for index, output in zip(batch, found, strict=True):
+                outputs[index] = output
+        return outputs
+
+    def predict_arrays(self, inputs: Arrays) -> list[str]:
+        """A line of output for each row of the first graph's inputs."""
+        if self.output["kind"] == "translation":
+            return [self._line(ids) for ids in self._search(self.run("encoder", inputs))]
+        found = self.run("model", inputs)
+        rows = list(found["scores"])
+        if rows[0].ndim == 2:
+            counts = found["counts"] if "counts" in found else inputs["attention_mask"].sum(1)
+            rows = [row[:count] for row, count in zip(rows, counts, strict=True)]
+        return list(map(self._decide, rows))
+
+    def _search(self, state: Arrays) -> list[list[int]]:
+        """Takes the likeliest word at each step. A sentence that has ended leaves the batch."""
+        live = np.arange(len(state["real"]))
+        outputs: list[list[int]] = [[] for _ in live]
+        tokens = np.full(len(live), START, np.int64)
+        for _ in range(self.output["max_len"]):
+            log_probs, state = self.step(tokens, state)
+            tokens = log_probs.argmax(1).astype(np.int64)
+            for row, token in zip(live, tokens.tolist(), strict=True):
+                outputs[row].append(token)
+            going_on = tokens != END
+            if not going_on.any():
+                break
+            if not going_on.all():
+                live, tokens = live[going_on], tokens[going_on]
+                state = {name: value[going_on] for name, value in state.items()}
+        return outputs
+
+    def _decide(self, scores: np.ndarray) -> str:
+        kind, labels = self.output["kind"], self.output.get("labels")
+        if kind == "label":  # a single score decides between two labels
+            return str(labels[scores.argmax() if len(scores) > 1 else int(scores[0] > 0)])
+        if kind == "labels":
+            return ",".join(labels[id] for id in np.flatnonzero(scores > self.output["threshold"]))
+        if kind == "piece_labels":
+            return " ".join(labels[id] for id in scores.argmax(1))
+        if kind == "numbers":
+            return " ".join(f"{value:.6g}" for value in scores.tolist())
+        if kind == "frames":  # repeats are merged, and the last label is the blank
+            merged = [id for id, _ in itertools.groupby(scores[:, END + 1 :].argmax(1) + END + 1)]
+            return self._line(id for id in merged if id != scores.shape[1] - 1)
+        if not self._words:
+            return self._joined(map(str, scores[:-1].argmax(1)))
+        if self.output["auto_cut_pad"]:
+            return self._line(scores[:, : len(self._words)].argmax(1))
+        return self._line(scores[:-1, END + 1 : len(self._words)].argmax(1) + END + 1)
+
+    def _line(self, ids: Iterable[int]) -> str:
+        return self._joined(self._words[id] if self._words else str(id) for id in ids if id not in (START, END))
+
+    def _joined(self, tokens: Iterable[str]) -> str:
+        line = " ".join(tokens)
+        for name in self.output["joining"]:
+            line = JOINING[name](line)
+        return line
+
+    def _parse_words(self, line: str) -> list[int]:
+        """The ids, with </s> after each text."""
+        parts = line.split("\t") if self.input["is_pair"] else [line]
+        if self.input["is_pair"] and len(parts) != 2:
+            raise ValueError("a pair is two texts with one tab between them.")
+        texts = [[self._id(word) for word in split(part)] for part in parts]
+        if self.input["max_length"] is not None:  # the longer text of a pair is cut first
+            room = self.input["max_length"] - len(texts)
+            for place, text in enumerate(sorted(texts, key=len)):
+                del text[room // (len(texts) - place) :]
+                room -= len(text)
+        return [id for text in texts for id in (*text, END)]
+
+    def _id(self, word: str) -> int:
+        if self._ids:
+            return int(self._ids.get(word.lower() if self.input["lowercase"] else word, self._ids["<unk>"]))
+        if not (word.isascii() and word.isdigit() and len(word) < 10):
+            raise ValueError(f"{word[:40]!r} is not an id, and this model has no vocabulary.")
+        return int(word)
+
+    def _parse_features(self, line: str) -> list[tuple[int, float]]:
+        """The label, and features that training never saw, are left out."""
+        features = []
+        for place, token in enumerate(split(line.partition("#")[0])):
+            index, colon, value = token.partition(":")
+            if index == "qid" or (place == 0 and not colon):
+                continue
+            if not (index.isdecimal() and value):
+                raise ValueError(f"{token[:40]!r} is not a feature. Write index:value, such as 3:1 or 12:0.5.")
+            if int(index) < self.input["num_features"]:
+                features.append((int(index), float(value)))
+        return features or [(0, 0.0)]
+
+    def _arrays(self, examples: Sequence[Any]) -> Arrays:
+        if self.input["kind"] == "words":
+            return {"ids": padded(examples, np.int64), "lengths": np.array([len(ids) for ids in examples], np.int64)}
+        indices, values = zip(*(zip(*features, strict=True) for features in examples), strict=True)
+        return {"indices": padded(indices, np.int64), "values": padded(values, np.float32)}
+
+    def _tokens(self, side: Mapping[str, Any]) -> list[str]:
+        return list(self._read(side["vocab"])["tokens"]) if side.get("vocab") else []
+
+    def _read(self, name: str) -> dict[str, Any]:
+        file = self.folder / name
+        try:
+            document = dict(json.loads(file.read_bytes()))
+            is_newer = document["format"] > FORMAT
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise ExportError(f"{file}: is missing or damaged ({error}). Export the model again.") from error
+        if is_newer:
+            raise ExportError(f"{file}: has a newer format than this script reads. Use the predict.py beside it.")
+        return document
+
+
+def split(text: str) -> list[str]:
+    """At ASCII spaces and tabs only."""
+    return [token for token in text.replace("\t", " ").split(" ") if token]
+
+
+def padded(rows: Sequence[Any], dtype: type) -> np.ndarray:
+    block: np.ndarray = np.zeros((len(rows), max(map(len, rows))), dtype)
+    for target, row in zip(block, rows, strict=True):
+        target[: len(row)] = row
+    return block
+
+
+def read_lines(file: str) -> list[str]:
+    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Writes a line of output for each line of input.")
+    parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
+    parser.add_argument("--model", metavar="DIR", default=Path(__file__).parent, help="default: this script's folder")
+    parser.add_argument("--tokenized", action="store_true", help="the lines are cut by the model's tokenizer already")
+    arguments = parser.parse_args()
+    try:
+        outputs = ExportedModel(arguments.model).predict(read_lines(arguments.file), tokenized=arguments.tokenized)
+    except UnicodeError as error:
+        print(f"{arguments.file}: is not text ({error}). Save it as UTF-8.", file=sys.stderr)
+        return 2
+    except (ExportError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    sys.stdout.buffer.write("".join(f"{output}\n" for output in outputs).encode())
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
