@@ -1,5 +1,5 @@
 # Edible or poisonous? Logistic regression on 8,124 mushrooms, each with 22 of 126 binary features.
-# An update touches only the weights of the features in its batch. Ftrl's L1 term leaves many of them exactly zero.
+# An update touches only the weights of the features in its batch. Ftrl's L1 term leaves some weights exactly zero.
 
 defaults: !Experiment
   exp_global: !ExpGlobal {seed: 1, threads: 1}

@@ -59,8 +59,8 @@ class CSRBatch(Sequence[SparseRow]):
 
     def to_tensor(self, num_features: int) -> Tensor:
         """(rows, num_features), with the layout `torch.sparse_csr`."""
-        parts = (torch.tensor(part) for part in (self.offsets, self.indices, self.values))
-        return torch.sparse_csr_tensor(*parts, size=(len(self), num_features), check_invariants=True)
+        offsets, indices, values = map(torch.tensor, (self.offsets, self.indices, self.values))
+        return torch.sparse_csr_tensor(offsets, indices, values, size=(len(self), num_features), check_invariants=True)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -14,7 +14,7 @@ from xnmt_like.optim.options import checked_options, sample_groups
 from xnmt_like.optim.sparse import sparse_tables
 from xnmt_like.optim.trainers import NonNegative, Trainer
 
-_OPTIMIZERS = {
+_OPTIMIZERS: dict[str, Any] = {
     name: kind
     for name, kind in vars(torch.optim).items()
     if isinstance(kind, type) and issubclass(kind, Optimizer) and kind is not Optimizer
