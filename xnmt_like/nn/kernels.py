@@ -1,11 +1,11 @@
 """Faster forms of computations that PyTorch also offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 
 def full_precision(values: Tensor) -> Tensor:
@@ -20,6 +20,21 @@ def dropout_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     return values * dropout_mask(values.shape, rate, values) if rate else values
+
+
+def first_order_only(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """With PyTorch's `once_differentiable`, `torch.autograd.grad` silently leaves terms out of second derivatives."""
+
+    @wraps(backward)
+    def checked(ctx: Any, *gradients: Tensor) -> Any:
+        if torch.is_grad_enabled():  # as it is in a backward pass only under create_graph
+            raise RuntimeError(
+                "The built-in LSTMs and scorers have no second derivatives, so create_graph cannot pass through them. "
+                "Use a GRU or !CudnnLSTMSeqTransducer, and PyTorch's cross_entropy on the scorer's logits."
+            )
+        return backward(ctx, *gradients)
+
+    return checked
 
 
 class StepProduct:
@@ -57,7 +72,7 @@ class _GradientFromOffsets(torch.autograd.Function):
         return offsets.view_as(offsets)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         return gradient, gradient.mT @ torch.cat(ctx.inputs.steps, dim=-2), None
 
@@ -83,7 +98,7 @@ class _CrossEntropy(torch.autograd.Function):
         return (logits.amax(1) - expected) - probabilities.amax(1).log()
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         probabilities, targets = ctx.saved_tensors
         gradient = gradient.unsqueeze(1)
