@@ -54,7 +54,7 @@ class ExportedModel:
     def run(self, graph: str, inputs: Arrays) -> dict[str, np.ndarray]:
         """A graph's outputs, by name. Inputs that it does not take are left out."""
         session = self._sessions[graph]
-        taken = {each.name: inputs[each.name] for each in session.get_inputs()}
+        taken = {each.name: inputs[each.name] for each in session.get_inputs() if each.name in inputs}
         try:
             return dict(zip((each.name for each in session.get_outputs()), session.run(None, taken), strict=True))
         except Exception as error:

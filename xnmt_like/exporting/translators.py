@@ -4,9 +4,10 @@ The encoder's outputs are the state of a search, with a row for each sentence. A
 gives `log_probs`, and `next_NAME` for each part of the state that changes.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +27,8 @@ from xnmt_like.nn.multi_head import Memory
 from xnmt_like.nn.transducers import LSTMState
 from xnmt_like.nn.transformer import KeyValueCache
 
+logger = logging.getLogger(__name__)
+
 _STEPS_CHECKED = 7
 _BATCH, _SOURCE, _TARGET = len(TRACED_LENGTHS), max(TRACED_LENGTHS), 5
 
@@ -41,7 +44,10 @@ class _SearchExporter(WordsExporter):
             tokens = self.rng.integers(log_probs.shape[1], size=len(sources))
 
     def describe_output(self, folder: Path) -> dict[str, Any]:
-        max_len = getattr(getattr(self.model.inference, "search_strategy", None), "max_len", 100)
+        search = getattr(self.model.inference, "search_strategy", None)
+        if getattr(search, "beam_size", None) != 1 or getattr(search, "scores_proc", None) is not None:
+            logger.warning("predict.py searches greedily and the model does not, so their outputs can differ.")
+        max_len = getattr(search, "max_len", 100)
         return {"kind": "translation", "max_len": max_len, **self.describe_words_written(folder)}
 
 
@@ -128,9 +134,9 @@ class TransformerExporter(_SearchExporter):
         cache = KeyValueCache([Memory(*pair, real[:, None, None]) for pair in pairs[:depth]])
         embedded = model.positions.from_position(model.trg_embedder(tokens).unsqueeze(1), parts[-1].shape[2])
         inputs = Block(embedded, torch.ones_like(tokens))
-        rows, targets = inputs.rows, []
+        rows, targets = inputs.rows, list[Tensor]()
         for layer, memory, earlier in zip(decoder.layers, cache.layers, pairs[depth:], strict=True):
             memory.target = Memory(*earlier, None)
             rows = layer(rows, inputs, memory)
-            targets += cast(Memory, memory.target)[:2]
+            targets += memory.target[:2]
         return [decoder.scorer.log_probs(decoder.last_norm(rows)), *targets]

@@ -213,7 +213,8 @@ def _parameters_of(modules: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:
 
 
 def _layers_of(modules: Mapping[str, nn.Module]) -> dict[str, nn.Module]:
-    return _below_model((name, layer) for name, layer in nn.ModuleDict(modules).named_modules() if "." in name)
+    named = nn.ModuleDict(modules).named_modules()
+    return _below_model((name, layer) for name, layer in named if name not in ("", "model"))
 
 
 def _below_model(named: Iterable[tuple[str, Any]]) -> dict[str, Any]:
