@@ -213,8 +213,10 @@ def padded(rows: Sequence[Any], dtype: type) -> np.ndarray:
 
 
 def read_lines(file: str) -> list[str]:
-    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    name, data = ("standard input", sys.stdin.buffer.read()) if file == "-" else (file, Path(file).read_bytes())
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    if "\r" in text.rstrip("\r") and "\n" not in text:
+        raise ExportError(f"{name}: its lines end in CR alone. Save it with LF or CRLF line ends.")
     return text.removesuffix("\n").split("\n") if text else []
 
 
