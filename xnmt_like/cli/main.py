@@ -1,11 +1,12 @@
 """From the words of the command line to an exit status."""
 
+import gc
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from xnmt_like.cli.arguments import parse_arguments
 from xnmt_like.cli.process import fellow_processes, tune_process
@@ -28,9 +29,10 @@ def run_command(words: Sequence[str], *, owns_process: bool = False) -> int:
             apply_xnmt_flags(arguments)
         processes = getattr(arguments, "processes", 1)
         with fellow_processes(processes, words) if processes > 1 else nullcontext():
-            if owns_process:
-                tune_process()
-            from xnmt_like.cli.commands import execute
+            with _importing_for_good() if owns_process else nullcontext():
+                if owns_process:
+                    tune_process()
+                from xnmt_like.cli.commands import execute
 
             return execute(arguments)
     except XnmtLikeError as error:
@@ -47,3 +49,14 @@ def run_command(words: Sequence[str], *, owns_process: bool = False) -> int:
         # The reader, such as `head`, has all that it wants. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+@contextmanager
+def _importing_for_good() -> Iterator[None]:
+    """The collector would walk all of torch's objects again and again: while they are made, later, and at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

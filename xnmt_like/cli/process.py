@@ -10,6 +10,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from xnmt_like.cli.spinning import limit_spinning
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _GRACE_SECONDS = 10
 _FOLLOWER = "XNMT_LIKE_FOLLOWER"
@@ -17,16 +19,13 @@ _FOLLOWER = "XNMT_LIKE_FOLLOWER"
 
 def tune_process() -> None:
     """Must run before torch is imported, which is when OpenMP reads its settings."""
-    # Threads that spin for long while another program has the core make training many times slower.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-        os.environ.setdefault("KMP_BLOCKTIME", "1")
     # Each update frees and allocates the same large buffers. Kept by malloc, they cost no page faults.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # torch.profiler would announce its every start and stop
+    limit_spinning()
     import torch
 
     # Adam's moments of rare words decay into denormal numbers, on which processors are slow.

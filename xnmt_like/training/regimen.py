@@ -160,7 +160,9 @@ class TrainingRegimen:
 
     def _try_scheduler(self) -> None:
         if self.scheduler is not None:
-            optimizer = torch.optim.SGD([torch.zeros(1)], lr=self.trainer.learning_rate)
+            # Made as by unpickling: an optimizer's constructor imports torch's compiler, which takes seconds.
+            optimizer = torch.optim.Optimizer.__new__(torch.optim.Optimizer)
+            vars(optimizer).update(defaults={}, param_groups=[{"params": [], "lr": self.trainer.learning_rate}])
             has_length = all(lead.run_for_epochs is not None or lead.num_steps is not None for lead in self.stages())
             copy.copy(self.scheduler).attach(optimizer, 1 if has_length else None)
 
