@@ -256,3 +256,35 @@ def test_a_repeated_word_is_computed_once_unless_the_cell_draws_numbers(rate, mo
             torch.autograd.grad((each * weights).sum(), list(cell.parameters())) for each in (results, expected)
         )
         torch.testing.assert_close(*gradients)
+
+
+class Gate(nn.Module):
+    def forward(self, first, second, switch):
+        return first * second * (switch > 0), second.tanh() + first
+
+
+def test_gathering_a_cells_operands_together_gives_no_gradient_to_one_that_has_none():
+    gate, layers = Gate(), nn.ModuleList(nn.Linear(3, 3) for _ in range(3))
+
+    def model(vector):
+        first, second, switch = (layer(vector) for layer in layers)
+        for _ in range(1 + int(vector[0] > 0)):
+            first, second = gate(second, first, switch)
+        return gate(first, second, switch)[0].sum()
+
+    gradients = []
+    for losses in (batch_map(model, VECTORS), list(map(model, VECTORS))):
+        gradients.append(torch.autograd.grad(sum(losses), list(layers.parameters()), allow_unused=True))
+    assert gradients[0][4:] == (None, None)
+    torch.testing.assert_close(*gradients)
+
+
+def test_calls_from_one_line_keep_their_own_options():
+    layer = nn.Linear(3, 3)
+
+    def model(example):
+        vector, smoothing = example
+        return nn.functional.cross_entropy(layer(vector), torch.tensor(1), label_smoothing=smoothing)
+
+    examples = list(zip(VECTORS, [0.0, 0.0, 0.5, 0.5, 0.0, 0.1], strict=True))
+    torch.testing.assert_close(batch_map(model, examples), list(map(model, examples)))

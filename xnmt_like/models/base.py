@@ -93,8 +93,20 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where the parameters are, and where `forward` should make its tensors."""
-        first = next(self.parameters(), None)
-        return torch.get_default_device() if first is None else first.device
+        first = _first_parameter(self)
+        with torch._C.DisableTorchFunction():  # models ask for each example, and the batcher need not hear of it
+            return torch.device("cpu") if first is None else first.device
+
+
+def _first_parameter(module: nn.Module) -> nn.Parameter | None:
+    """As `next(module.parameters(), None)`, which takes several times as long."""
+    for parameter in module._parameters.values():
+        if parameter is not None:
+            return parameter
+    for part in module._modules.values():
+        if part is not None and (parameter := _first_parameter(part)) is not None:
+            return parameter
+    return None
 
 
 @contextmanager

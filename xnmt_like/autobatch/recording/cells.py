@@ -64,7 +64,7 @@ def trace(recorder: Recorder, original: Callable[..., Any], module: nn.Module, s
     recorder.weight_storages |= tracer.weight_storages
     signature.set_outputs([lazy.kind for lazy in outputs], structure)
     kinds = {value: tracer.values[value].kind for value in tracer.tape.constants}
-    signature.runner = Program(tracer.tape, kinds, [lazy.id for lazy in outputs])
+    signature.runner = Program(tracer.tape, signature.operands, kinds, [lazy.id for lazy in outputs])
     tracer.close()
     return True
 

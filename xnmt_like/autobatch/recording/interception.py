@@ -100,15 +100,19 @@ def _survey(recorder: Recorder, values: Any) -> int:
 
 
 def _quick_tensor(original: Callable[..., Tensor]) -> Callable[..., Any]:
-    """`torch.tensor(3)` takes twice as long to reach a mode as to be recorded."""
+    """`torch.tensor` of plain numbers takes longer to reach a mode than to be dealt with."""
 
     @wraps(original)
     def tensor(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and type(number := args[0]) is int and -_LIMIT < number < _LIMIT:
-            recorder = getattr(getcurrent(), "recorder", None)
-            is_recording = recorder is not None and not recorder.is_off and _mode_enabled() and _stacked_modes() == 1
-            if is_recording and (not kwargs or _are_defaults(kwargs)):
-                return recorder.index_tensor(number)  # type: ignore[union-attr]
+        recorder = getattr(getcurrent(), "recorder", None)
+        if recorder is None or recorder.is_off or len(args) != 1 or _stacked_modes() != 1 or not _mode_enabled():
+            return original(*args, **kwargs)
+        data = args[0]
+        if type(data) is int and -_LIMIT < data < _LIMIT and (not kwargs or _are_defaults(kwargs)):
+            return recorder.index_tensor(data)
+        if type(data) is list and len(data) > 1 and _NUMBERS.issuperset(map(type, data)):
+            with torch._C.DisableTorchFunction():
+                return original(*args, **kwargs)
         return original(*args, **kwargs)
 
     return tensor

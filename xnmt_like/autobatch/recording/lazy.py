@@ -7,7 +7,6 @@ import dis
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -19,8 +18,6 @@ from xnmt_like.autobatch.thread_state import any_autocast, current_state
 _MATCH_CLASS = dis.opmap["MATCH_CLASS"]
 _set_class = object.__dict__["__class__"].__set__
 _frame = sys._getframe
-
-id_of, kind_of = attrgetter("id"), attrgetter("kind")
 
 
 class StandIn:

@@ -13,12 +13,14 @@ from xnmt_like.autobatch.declarations import find_batched_form, is_marked_cell
 from xnmt_like.autobatch.recording.catalog import parse_key, type_key
 from xnmt_like.autobatch.recording.cells import trace
 from xnmt_like.autobatch.recording.forms import FormRunner, settings_of
-from xnmt_like.autobatch.recording.lazy import STAND_INS, Lazy, Settled, id_of, kind_of
+from xnmt_like.autobatch.recording.lazy import STAND_INS, Lazy, Settled
 from xnmt_like.autobatch.recording.purity import Guard, guards_of_purity, has_hooks, is_stock
 from xnmt_like.autobatch.recording.recorder import Args, Recorder, Unrecordable
 from xnmt_like.autobatch.recording.routes import record
 from xnmt_like.autobatch.signatures import Reference, Signature, Slot, leaves
-from xnmt_like.autobatch.thread_state import any_autocast, current_state
+from xnmt_like.autobatch.thread_state import any_autocast
+
+_NO_CALL = (None, None, None)
 
 
 class _Plan:
@@ -27,7 +29,7 @@ class _Plan:
     def __init__(self, module: nn.Module, is_steady: bool) -> None:
         self.module = module
         self.signatures: dict[tuple[Any, ...], Signature] = {}
-        self.repeats: dict[tuple[Any, ...], Signature] = {}  # the same by a shorter key, for calls on lazy values
+        self.last_at: dict[int, tuple[Any, Any, Any]] = {}  # by instruction: code, state and signature
         self.form: FormRunner | None = None
         self.guards: list[Guard] = []
         self.is_marked = is_marked_cell(type(module))
@@ -68,14 +70,20 @@ class Modules:
             if namespace.get(name) is not value:
                 plan.is_one_call = False
                 return original(module, *args, **kwargs)
-        if kwargs or not STAND_INS.issuperset(map(type, args)):
-            return self._record(plan, original, args, kwargs, frame, None)
-        state = current_state() if any_autocast() else is_grad_enabled()
-        short_key = (frame.f_lasti, id(frame.f_code), state, *map(kind_of, args))
-        signature = plan.repeats.get(short_key)
-        if signature is None:
-            return self._record(plan, original, args, kwargs, frame, short_key)
-        return self._recorder.emit(signature, map(id_of, args))
+        # The same call as the last one from this place is the commonest by far, and needs no key.
+        code, state, signature = plan.last_at.get(frame.f_lasti, _NO_CALL)
+        if code is frame.f_code and not kwargs and state is is_grad_enabled() and not any_autocast():
+            kinds: tuple[Any, ...] = ()
+            ids = []
+            for arg in args:
+                if type(arg) is not Lazy and type(arg) is not Settled:
+                    break
+                kinds += (arg.kind,)
+                ids.append(arg.id)
+            else:
+                if kinds == signature.operands:
+                    return self._recorder.emit(signature, ids)
+        return self._record(plan, original, args, kwargs, frame)
 
     def _record(
         self,
@@ -84,7 +92,6 @@ class Modules:
         args: Args,
         kwargs: dict[str, Any],
         frame: FrameType,
-        short_key: tuple[Any, ...] | None,
     ) -> Any:
         module = plan.module
         if plan.is_one_operation or (
@@ -110,8 +117,8 @@ class Modules:
             signature = plan.signatures[key] = self._learn(plan, original, parse_key(key, frame))
         if signature.runner is None:
             return module.forward(*args, **kwargs)
-        if short_key is not None and None not in short_key:
-            plan.repeats[short_key] = signature
+        if not kwargs and STAND_INS.issuperset(map(type, args)):
+            plan.last_at[frame.f_lasti] = frame.f_code, signature.state, signature
         return recorder.emit(signature, ids)
 
     def before_assignment(self, module: nn.Module, name: str) -> None:

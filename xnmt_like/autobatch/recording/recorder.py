@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, is_grad_enabled, nn
 
 from xnmt_like.autobatch.recording.catalog import Catalog
-from xnmt_like.autobatch.recording.lazy import STAND_INS, Lazy, Settled, id_of, kind_of
+from xnmt_like.autobatch.recording.lazy import Lazy, Settled
 from xnmt_like.autobatch.signatures import FLOAT, INT, Kind, Reference, Signature, Slot, fill
 from xnmt_like.autobatch.tape import CONSTANT, Tape
 from xnmt_like.autobatch.thread_state import any_autocast, current_state
@@ -64,7 +64,7 @@ class Recorder:
         self._numbers: dict[Any, Lazy] = {}
         self._integers: dict[int, Lazy] = {}
         self._index_tensors: list[Settled] = []
-        self._repeats: dict[tuple[Any, ...], Signature] = {}
+        self._last_at: dict[tuple[Any, ...], Signature] = {}
         self._routes: dict[Any, Callable[..., Any]] = {}
 
     def call(self, function: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
@@ -73,20 +73,28 @@ class Recorder:
 
     def call_with_options(self, function: Any, args: Args, options: dict[str, Any], frame: FrameType) -> Any:
         """`call` for torch's Python functions, which spell out many options. One like an earlier one is quicker."""
-        types = (*map(type, options.values()),)
-        if any_autocast() or not _PLAIN.issuperset(types) or not STAND_INS.issuperset(map(type, args)):
-            return self.call(function, args, options, frame)
-        place = (function, frame.f_lasti, id(frame.f_code), is_grad_enabled())
-        key = (place, types, *options, *options.values(), *map(kind_of, args))
-        signature = self._repeats.get(key)
-        if signature is not None:
-            return self.emit(signature, map(id_of, args))
+        kinds: tuple[Any, ...] = ()
+        ids = []
+        for arg in args:
+            if type(arg) is not Lazy and type(arg) is not Settled:
+                return self.call(function, args, options, frame)
+            kinds += (arg.kind,)
+            ids.append(arg.id)
+        place = (function, frame.f_lasti, id(frame.f_code), kinds)
+        last = self._last_at.get(place)
+        if last is not None and last.state is is_grad_enabled() and not any_autocast():
+            for name, value in last.kwargs.items():
+                if options[name] is not value:
+                    break
+            else:
+                return self.emit(last, ids)
         calls, operands = len(self.calls), len(self.operands)
         result = self.call(function, args, options, frame)
-        is_one_call = len(self.calls) == calls + 1 and self.operands[operands:] == list(map(id_of, args))
-        is_as_given = is_one_call and self.calls[-1].operands == tuple(map(kind_of, args))
-        if is_as_given and self.calls[-1].only_output is not None and not options.get("inplace"):
-            self._repeats[key] = self.calls[-1]
+        if len(self.calls) == calls + 1 and self.operands[operands:] == ids:
+            last = self.calls[-1]
+            is_as_given = last.operands == kinds and last.kwargs.keys() == options.keys()
+            if is_as_given and last.only_output is not None and not options.get("inplace"):
+                self._last_at[place] = last
         return result
 
     def route(self, function: Any) -> Callable[..., Any]:
@@ -154,8 +162,8 @@ class Recorder:
             signature = self.catalog.learn(key, frame, [self.tape.constants.get(value) for value in ids])
         return signature, ids
 
-    def emit(self, signature: Signature, ids: Any) -> Any:
-        """Logs a call and gives its lazy result. `ids` must be a list for a view; else any iterable does."""
+    def emit(self, signature: Signature, ids: list[int]) -> Any:
+        """Logs a call and gives its lazy result."""
         values = self.values
         first = len(values)
         self.calls.append(signature)

@@ -29,6 +29,10 @@ class Group:
     def operands(self) -> list[Batch]:
         return [self.operand(index) for index in range(len(self.signature.operands))]
 
+    def together(self, indices: Sequence[int]) -> list[Batch]:
+        """These operands, of one kind. If one of them gets a gradient, the others get at least zeros."""
+        return [self.operand(index) for index in indices]
+
     def distinct(self, index: int) -> tuple[Batch, np.ndarray]:
         """The operand without repeats, for calls that each take a small part of it, and each call's position in it."""
         batch = self.operand(index)
@@ -89,6 +93,14 @@ class TapeGroup(Group):
         if self.signature.operands[index].shared:
             return self._store.shared(self._operands[self._first_operands[0] + index], self.operand_layout(index))
         return self._gather(self._operands[self._first_operands + index], self.operand_layout(index), index)
+
+    def together(self, indices: Sequence[int]) -> list[Batch]:
+        ids = self._operands[np.add.outer(indices, self._first_operands)]  # (operands, calls)
+        if any(map(self._store.has_batch, ids)):
+            return super().together(indices)
+        layout = self.operand_layout(indices[0])
+        joined = self._gather(ids.ravel(), even_layout(layout.largest, ids.size), indices[0])
+        return [Batch(layout, packed=part) for part in joined.stacked().chunk(len(indices))]
 
     def distinct(self, index: int) -> tuple[Batch, np.ndarray]:
         if self.signature.operands[index].shared:

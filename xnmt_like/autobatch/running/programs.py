@@ -8,18 +8,25 @@ from xnmt_like.autobatch.signatures import Kind, Signature, Slot
 from xnmt_like.autobatch.tape import CONSTANT, Tape
 from xnmt_like.autobatch.thread_state import grad_enabled, using_state
 
+_Step = tuple[Signature, list[int], int]  # a call, its operands and its first output
+
 
 class Program:
-    def __init__(self, tape: Tape, constant_kinds: Mapping[int, Kind], outputs: Sequence[int]) -> None:
+    def __init__(
+        self, tape: Tape, inputs: Sequence[Kind], constant_kinds: Mapping[int, Kind], outputs: Sequence[int]
+    ) -> None:
         """The first values of the tape are the inputs."""
         self._constants = [(value, tape.constants[value], kind) for value, kind in constant_kinds.items()]
         self._outputs = outputs
         self._steps = _needed_steps(tape, outputs)
         self.is_deterministic = not any(signature.is_random for signature, _, _ in self._steps)
+        self._joint = _gathered_together(inputs, self._steps, outputs)
+        self._apart = [index for index in range(len(inputs)) if index not in self._joint]
         self._direct = {signature for signature, _, _ in self._steps if _takes_batches_as_they_are(signature)}
 
     def run(self, group: Group) -> list[Batch]:
-        values = dict(enumerate(group.operands()))
+        values = dict(zip(self._joint, group.together(self._joint), strict=True)) if self._joint else {}
+        values |= {index: group.operand(index) for index in self._apart}
         for value, constant, kind in self._constants:
             values[value] = batch_of(
                 [constant] * (group.size if type(constant) is int else 1), even_layout(kind.shape, group.size), kind
@@ -40,6 +47,17 @@ class Program:
         return [values[value] for value in self._outputs]
 
 
+def _gathered_together(inputs: Sequence[Kind], steps: Sequence[_Step], outputs: Sequence[int]) -> list[int]:
+    """Inputs of one kind that get a gradient from every output, so that one gather for all changes no gradient."""
+    reached_by = {index: {index} for index, kind in enumerate(inputs) if kind.requires_grad and not kind.shared}
+    for signature, operands, first in steps:
+        sources = set().union(*(reached_by.get(value, ()) for value in operands))
+        reached_by |= {value: sources for value, kind in enumerate(signature.outputs, first) if kind.requires_grad}
+    found = sorted(set.intersection(*(reached_by.get(value, set()) for value in outputs)))
+    alike = [index for index in found if inputs[index] is inputs[found[0]]]
+    return alike if len(alike) > 1 else []
+
+
 def _takes_batches_as_they_are(signature: Signature) -> bool:
     """An elementwise function of tensors of one kind. Most steps are, and its rule takes longer than they do."""
     if not getattr(signature.runner, "is_elementwise", False) or signature.kwargs or signature.is_random:
@@ -50,8 +68,8 @@ def _takes_batches_as_they_are(signature: Signature) -> bool:
     return are_all_operands and all(is_like_output) and not any(k.shared or k.is_number for k in signature.operands)
 
 
-def _needed_steps(tape: Tape, outputs: Sequence[int]) -> list[tuple[Signature, list[int], int]]:
-    """Each call that the outputs depend on, with its operands and its first output."""
+def _needed_steps(tape: Tape, outputs: Sequence[int]) -> list[_Step]:
+    """The calls that the outputs depend on."""
     value, operand = sum(len(signature.outputs) for signature in tape.calls), len(tape.operands)
     needed, steps = set(outputs), []
     for signature in reversed(tape.calls):

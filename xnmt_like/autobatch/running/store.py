@@ -43,6 +43,10 @@ class Store:
             return Batch(layout, common=self._constants[value])
         return Batch(layout, common=self._batches[self._batch_of[value]].common)
 
+    def has_batch(self, ids: np.ndarray) -> bool:
+        """Whether these values are one batch already."""
+        return ids.tobytes() in self._by_ids
+
     def gather(self, ids: np.ndarray, layout: Layout, kind: Kind) -> Batch:
         key = ids.tobytes()
         batch = self._by_ids.get(key)
