@@ -77,7 +77,7 @@ def test_functions_and_protocols(build):
     ("text", "expected"),
     [
         ("{EXP}-{EXP_DIR}-{OUT}-{DATA}", "a-sub-out-data"),
-        ("{PID}", str(os.getpid())),
+        pytest.param("{PID}", str(os.getpid()), id="PID"),
         ("{CORPUS}/x", "data/a/x"),
         ("{EXP} {UNKNOWN}", "{EXP} {UNKNOWN}"),
         ("{EXP} {", "{EXP} {"),
