@@ -2,19 +2,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
-
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 PEER := pip install --quiet --constraint benchmarks/peers/constraints.txt
 
-.PHONY: run test test-pretrained lint docs bench
+.PHONY: run test test-real lint docs bench
 
 run: .venv/.core
 	$(BIN)/python run.py recipes/quickstart.yaml
 
 test: .venv/.all
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
 
-test-pretrained: .venv/.all
-	$(BIN)/pytest -m pretrained
+test-real: .venv/.all
+	$(PYTEST) -m "pretrained or corpora"
 
 lint: .venv/.all
 	$(BIN)/ruff check .

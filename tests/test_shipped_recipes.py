@@ -3,9 +3,10 @@
 import shutil
 
 import pytest
-from support.experiments import ROOT, run_program, start_program
+from support.experiments import CORPORA, ROOT, run_program, start_program
 
 import xnmt_like
+from xnmt_like.cli.main import run_command
 from xnmt_like.runner.checks import check_recipe
 from xnmt_like.runner.workspace import Workspace
 
@@ -32,3 +33,31 @@ def test_the_plugins_model_learns_and_predicts_without_the_plugin_at_hand(tmp_pa
 def test_every_regimen_survives_sigkill():
     errors, status = run_program("--kills", 20, program=ROOT / "benchmarks/kills.py")
     assert status == 0, errors
+
+
+@pytest.mark.corpora
+def test_the_quick_start_learns_to_pronounce_both_ways(tmp_path):
+    results = xnmt_like.run(ROOT / "recipes/quickstart.yaml", out=tmp_path)
+    assert [result["scores"][0]["value"] < 25 for result in results.values()] == [True, True]
+
+
+@pytest.mark.corpora
+@pytest.mark.parametrize("name", ["decoding", "sparse_linear", "distill_multi_teacher", "distill_multi_task"])
+def test_a_small_recipe_runs(name, tmp_path, monkeypatch):
+    assert run_on_corpora(name, monkeypatch, "--out", str(tmp_path)) == 0
+
+
+@pytest.mark.corpora
+@pytest.mark.parametrize(
+    "name", ["translate", "transformer", "tagger", "tree_sentiment", "losses", "distill_translator"]
+)
+def test_a_longer_recipe_passes_its_smoke_test(name, tmp_path, monkeypatch):
+    assert run_on_corpora(name, monkeypatch, "--out", str(tmp_path), "--smoke") == 0
+
+
+def run_on_corpora(name, monkeypatch, *flags):
+    recipe = ROOT / f"recipes/{name}.yaml"
+    if "{DATA}" in recipe.read_text() and not CORPORA.is_dir():
+        pytest.skip("the public corpora are not there; set XNMT_DATA")
+    monkeypatch.setenv("XNMT_DATA", str(CORPORA))
+    return run_command([str(recipe), *flags])

@@ -1,8 +1,7 @@
 """xnmt's own examples, run in order from a copy of their folder. They are not part of this project.
 
-$XNMT_EXAMPLES names the `examples` folder of an xnmt checkout; without it, xnmt/examples is looked for beside
-$XNMT_DATA and in a folder `shared` beside this project. The three that train for minutes are only smoke-tested,
-unless XNMT_EXAMPLES_IN_FULL is set.
+$XNMT_EXAMPLES names the `examples` folder of an xnmt checkout; without it, xnmt/examples is looked for beside the
+public corpora. The three that train for minutes are only smoke-tested, unless XNMT_EXAMPLES_IN_FULL is set.
 """
 
 import json
@@ -11,12 +10,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.experiments import ROOT
+from support.experiments import CORPORA
 
 from xnmt_like.cli.main import run_command
 
-BESIDE = Path(os.environ["XNMT_DATA"]).resolve().parent if "XNMT_DATA" in os.environ else ROOT.parent / "shared"
-SOURCE = Path(os.environ.get("XNMT_EXAMPLES") or BESIDE / "xnmt" / "examples").resolve()
+SOURCE = Path(os.environ.get("XNMT_EXAMPLES") or CORPORA.parent / "xnmt" / "examples").resolve()
 EXAMPLES = sorted(path.stem for path in SOURCE.glob("*.yaml"))
 LONG = () if os.environ.get("XNMT_EXAMPLES_IN_FULL") else ("05", "20", "23")
 LOADED_AS_DONE = {"11": "exp2.load", "12": "exp2-finetune-model", "15": "exp2-score", "17": "exp2-finetune-minrisk"}
@@ -31,7 +29,10 @@ MENDS = {
     "16": lambda text: text.replace("'examples/output/exp", "'examples/models/exp"),
 }
 
-pytestmark = pytest.mark.skipif(not EXAMPLES, reason="xnmt's examples are not there; set XNMT_EXAMPLES")
+pytestmark = [
+    pytest.mark.corpora,
+    pytest.mark.skipif(not EXAMPLES, reason="xnmt's examples are not there; set XNMT_EXAMPLES"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[2]
+CORPORA = Path(os.environ.get("XNMT_DATA") or ROOT.parent / "shared" / "data").resolve()  # it need not exist
 
 DEFAULTS = """\
 defaults: !Experiment
