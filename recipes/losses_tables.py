@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
 
-from xnmt_like import InputFile, OutputFile, read_lines, register
-from xnmt_like.data.preproc.tasks import PreprocTask, Work
+from xnmt_like import InputFile, OutputFile, PreprocTask, Work, read_lines, register
 
 
 class TableTask(PreprocTask):

@@ -35,7 +35,7 @@ def test_mistakes_in_a_file_are_placed(tmp_path, text, message):
 @pytest.mark.parametrize(("options", "words"), [({}, "cbad"), ({"min_freq": 2}, "cba"), ({"max_size": 2}, "cb")])
 def test_counts_accumulate_until_first_use(options, words):
     vocab = counted([*"bacc", "<unk>", "<unk>"], **options)
-    assert vocab and not vocab.is_frozen
+    assert vocab
     vocab.count("abcd")
     assert len(vocab) == len(words) + 3
     vocab.count("zzzz")

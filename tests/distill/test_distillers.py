@@ -30,7 +30,9 @@ from xnmt_like.models.huggingface_labellers import HuggingFaceClassifier, Huggin
 from xnmt_like.models.multi_task import MultiTaskModel
 from xnmt_like.models.tagger import BiLSTMTagger
 from xnmt_like.models.tree_lstm import TreeLSTMClassifier
+from xnmt_like.nn.binary_scorer import BinaryScorer
 from xnmt_like.nn.embedders import SimpleWordEmbedder
+from xnmt_like.nn.losses import HingeLoss
 from xnmt_like.nn.scorers import Softmax
 from xnmt_like.optim.trainers import AdamTrainer
 from xnmt_like.training.context import TrainingContext
@@ -392,3 +394,13 @@ def test_tree_phrases_are_distinct_and_sampled_alike_every_time(tmp_path):
     samples = [texts.read_unlabelled(tmp_path / "trees", "tree_phrases", 2) for _ in range(5)]
     assert len(samples[0]) == 2
     assert all(sample == samples[0] for sample in samples)
+
+
+def test_the_hard_label_loss_is_the_scorers_own(table, tmp_path):
+    student = bilstm(table)
+    student.scorer = BinaryScorer(input_dim=6, loss=HingeLoss(margin=3))
+    examples = list(student.read_corpus(table))
+    options = {"src_file": table, "hard_label_weight": 1, "batcher": SrcBatcher(batch_size=99), "num_steps": 1}
+    make(BasicDistiller, student, bilstm(table, seed=1), **options).run(TrainingContext(folder=tmp_path))
+    expected = student.batch_loss(examples).item() / len(examples)
+    assert records(tmp_path)[0]["unweighted_hard_label_loss"] == pytest.approx(expected, rel=1e-5)

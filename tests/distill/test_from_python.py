@@ -242,3 +242,8 @@ def test_display_parameters_returns_its_table_and_prints_nothing(capsys):
         ["2", "1,000", "25.0%", "0.00"],
     ]
     assert capsys.readouterr() == ("", "")
+
+
+def test_param_groups_are_refused_beside_an_optimizer_of_ones_own():
+    with pytest.raises(OptionError, match="keeps its own groups"):
+        train(general(param_groups=[{"match": "out.*", "lr": 0.0}]), loader(), 1)

@@ -2,6 +2,7 @@ import logging
 
 import pytest
 import torch
+from support import decoding
 from support.distilling import assert_same, make, match, records, trained
 from support.experiments import write_corpus
 
@@ -131,13 +132,29 @@ def test_a_labeler_is_distilled_at_any_batching(files):
     assert_same(trained(make(BasicDistiller, labeler(4), labeler(6), **options, **split)), trained(whole))
 
 
-def test_targets_that_change_each_epoch_cannot_be_cached(files):
+@pytest.mark.parametrize("options", [{}, {"is_caching_logits": True}, {"sequence_level": True}])
+def test_a_students_noise_is_left_out_with_a_warning(files, options, caplog):
     class Noisy(PlainTextReader):
         def resample(self, path, items, rng):
             return [rng.permutation(item) for item in items]
 
-    student = translator(4)
+    def result(student):
+        return trained(make(BasicDistiller, student, translator(6), num_steps=2, **options, **files))
+
+    plain, student = result(translator(4)), translator(4)
+    assert "add noise" not in caplog.text
     student.trg_reader = Noisy(vocab=student.trg_reader.vocab)
-    make(BasicDistiller, student, translator(6), **files).check_inputs()
-    with pytest.raises(OptionError, match="new targets each epoch"):
-        make(BasicDistiller, student, translator(6), is_caching_logits=True, **files).check_inputs()
+    assert_same(result(student), plain, tolerance=0)
+    assert "add noise" in caplog.text
+
+
+@pytest.mark.parametrize("autobatch", [False, True])
+def test_translators_with_a_lexicon_teach_and_learn(tmp_path, autobatch):
+    decoding.write(tmp_path / "lexicon", ["x a 0.75", "y b 0.5"])
+    scorer = "decoder: {scorer: !LexiconSoftmax {lexicon_file: '{D}/lexicon'}}"
+    student, teacher = (decoding.translator(tmp_path, scorer, seed=seed) for seed in (1, 2))
+    expected = kd_ce_loss(*(model.target_logits(decoding.pairs_of(model)).data for model in (student, teacher)), 4)
+    files = {"src_file": str(tmp_path / "src"), "trg_file": str(tmp_path / "trg")}
+    distiller = make(BasicDistiller, student, teacher, autobatch=autobatch, num_steps=1, **files)
+    distiller.run(TrainingContext(folder=tmp_path))
+    assert records(tmp_path)[0]["unweighted_kd_loss"] == pytest.approx(expected.item(), rel=1e-5)

@@ -92,3 +92,14 @@ def test_unknown_words(tmp_path):
     assert "output\t4\t3\t75.0\nreferences\t5\t3\t60.0" in text
     assert "1\t33.3\t33.3" in text
     assert re.findall(r"times\n((?:.+\n)+)", text) == ["gnu\t1\n", "elk\t2\n", "yak\t1\nelk\t1\n"]
+
+
+def test_a_report_shows_the_text_of_any_tables_row(tmp_path):
+    table = write(tmp_path / "rated.tsv", ["text\tlabel", "a b\t1.5"])
+    model = (
+        "!SequenceRegressor {src_reader: !RegressionTableReader {vocab: !Vocab {i2w: ['<s>', '</s>', a]}}, "
+        "inference: {reporter: !ReferenceDiffReporter {}}}"
+    )
+    experiment = build(tmp_path, model, f"evaluate: [!AccuracyEvalTask {{src_file: '{table}', eval_metrics: mae}}]")
+    experiment.evaluate[0].evaluate(EvalContext(folder=tmp_path))
+    assert ">a b</td>" in (tmp_path / "reports/test/charcut.html").read_text()

@@ -13,7 +13,7 @@ from xnmt_like.nn.embedders import DenseWordEmbedder, SimpleWordEmbedder
 from xnmt_like.nn.initializers import GlorotInitializer, ZeroInitializer
 from xnmt_like.nn.kernels import StepProduct, cross_entropy
 from xnmt_like.nn.scorers import Softmax
-from xnmt_like.nn.transducers import BiLSTMSeqTransducer, UniLSTMSeqTransducer
+from xnmt_like.nn.transducers import BiLSTMSeqTransducer, LSTMState, UniLSTMSeqTransducer
 from xnmt_like.nn.transforms import Linear, NonLinear
 
 
@@ -75,7 +75,7 @@ def test_lstms_give_each_sentence_its_own_outputs_and_final_states(lstm_class):
 def test_stepping_through_an_lstm_equals_reading_the_sentence():
     lstm, sentence = UniLSTMSeqTransducer(layers=2, input_dim=3, hidden_dim=4).eval(), torch.randn(5, 3)
     outputs, h, c = lstm(sentence)
-    state = lstm.initial_state(1)
+    state = LSTMState(torch.zeros(1, 2, 4), torch.zeros(1, 2, 4))
     for vector, output in zip(sentence, outputs, strict=True):
         state = lstm.step(vector[None], state)
         assert_close(state.output[0], output)

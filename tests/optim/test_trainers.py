@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from xnmt_like.optim.trainers import AdamTrainer, AdamWTrainer, SimpleSGDTrainer, Trainer
+from xnmt_like.optim.base import Trainer
+from xnmt_like.optim.trainers import AdamTrainer, AdamWTrainer, SimpleSGDTrainer
 
 PAIRS = {
     "sgd": (lambda: SimpleSGDTrainer(), lambda each: torch.optim.SGD(each, lr=0.1)),

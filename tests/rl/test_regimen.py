@@ -218,3 +218,9 @@ def test_the_small_recipe_raises_the_reward(tmp_path):
     xnmt_like.run(recipe, ["ppo"], out=tmp_path, settings=["train.num_steps=13"])
     report = json.loads((tmp_path / "ppo" / "result.json").read_text())["ppo"]
     assert report["after"]["reward"] > report["before"]["reward"] + 1
+
+
+def test_a_combinator_that_needs_more_scores_is_refused_before_training(tmp_path):
+    new_regimen(tmp_path, dev_combinator="x[0] + x[1]").check_inputs()
+    with pytest.raises(OptionError, match="needs 3 dev scores"):
+        new_regimen(tmp_path, dev_combinator="x[2]").check_inputs()

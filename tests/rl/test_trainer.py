@@ -205,3 +205,8 @@ def test_a_bad_rollout_is_explained(rollout, error, message):
 def test_a_bad_option_is_explained(options, message):
     with pytest.raises(OptionError, match=message):
         PPOTrainer(tiny_lstm(), **options)
+
+
+def test_multi_precision_is_refused_for_float32_weights():
+    with pytest.raises(OptionError, match="multi_precision is for"):
+        PPOTrainer(tiny_lstm(), trainer=SimpleSGDTrainer(multi_precision=True))

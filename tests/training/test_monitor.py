@@ -11,6 +11,7 @@ from torch import nn
 import xnmt_like
 from xnmt_like import AutobatchTrainingRegimen, Monitor, SimpleTrainingRegimen, SrcBatcher, TrainingContext
 from xnmt_like.nn.transforms import AuxNonLinear
+from xnmt_like.training.monitor import describe_parameters
 
 WATCHED = "exp_global.monitor=!Monitor {every: 3, activations: [encoder, 'decoder.*'], verbose: true}"
 REGIMENS = {
@@ -130,3 +131,14 @@ def test_looking_for_a_nan_repeats_the_dropout_and_leaves_no_trace(tmp_path, cap
 def test_a_pattern_that_matches_nothing_is_a_mistake(setting, message, tmp_path):
     with pytest.raises(xnmt_like.RecipeError, match=f"recipe.yaml:17: {message}"):
         xnmt_like.check(write_recipe(tmp_path, f"one: {{exp_global: {setting}}}"))
+
+
+def test_the_list_of_parameters_names_the_initializers_of_recurrent_layers():
+    init = xnmt_like.LeCunUniformInitializer(scale=2.0)
+    sizes = {"input_dim": 2, "hidden_dim": 2, "param_init": init}
+    layers = [
+        kind(**sizes) for kind in (xnmt_like.GRUCell, xnmt_like.BiGRUSeqTransducer, xnmt_like.CudnnLSTMSeqTransducer)
+    ]
+    for layer in [*layers, xnmt_like.Conv1DRNNCell([1, 3], 1, 1, 1, param_init=init)]:
+        for line in describe_parameters({"model": layer}).split("\n")[2:]:
+            assert ("ZeroInitializer" if "bias" in line else "LeCunUniformInitializer(scale=2.0)") in line

@@ -5,6 +5,7 @@ from xnmt_like.config.descriptions import describe, plugins_of, rebuild
 from xnmt_like.config.experiment import ExperimentSpec, FileOption
 from xnmt_like.config.help import ComponentHelp, OptionHelp, component_help, components_by_kind
 from xnmt_like.config.options import (
+    BelowOne,
     Count,
     DefaultComponent,
     DefaultRef,
@@ -12,7 +13,9 @@ from xnmt_like.config.options import (
     Incidental,
     InputFile,
     LayerDim,
+    NonNegative,
     OutputFile,
+    Positive,
     Reads,
     WeightNoise,
     Writes,
@@ -24,6 +27,7 @@ from xnmt_like.config.registry import register, registered
 from xnmt_like.config.view import Options
 
 __all__ = [
+    "BelowOne",
     "Builder",
     "ComponentHelp",
     "Conventions",
@@ -36,9 +40,11 @@ __all__ = [
     "Incidental",
     "InputFile",
     "LayerDim",
+    "NonNegative",
     "OptionHelp",
     "Options",
     "OutputFile",
+    "Positive",
     "Reads",
     "Recipe",
     "WeightNoise",

@@ -19,7 +19,7 @@ from xnmt_like.files.errors import InputError
 _TIMEOUT_SECONDS = 15
 _LEAF = re.compile(rb"\([0-4] ([^()]+)\)")
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def data_folder() -> Path:
@@ -49,7 +49,7 @@ def fetch(path: str | os.PathLike[str], corpora: Mapping[str, PublicCorpus] = CO
         raise InputError("no such file, and it is not part of a public corpus that could be downloaded.", target)
     corpus = corpora[Path(os.path.abspath(target)).parent.name]
     address = corpus.address.format(name=target.name, stem=target.stem)
-    _log.info("Downloading %s. %s", target, corpus.notice)
+    logger.info("Downloading %s. %s", target, corpus.notice)
     with explain_write_errors(target), tempfile.TemporaryDirectory() as scratch:
         download = Path(scratch) / "download"
         _download(address, download, target)

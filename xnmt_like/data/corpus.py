@@ -1,7 +1,7 @@
 """The examples of one file, or of a pair of parallel files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -101,6 +101,11 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
+
+
+def describe_dropped(dropped: Mapping[str, int]) -> str:
+    """What `Corpus.for_training` left out, as the end of a sentence."""
+    return "".join(f"; {count:,} dropped ({reason})" for reason, count in dropped.items() if count)
 
 
 def parallel_size(counts: Sequence[tuple[str | os.PathLike[str], int]]) -> int:

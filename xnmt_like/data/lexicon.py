@@ -12,7 +12,7 @@ from xnmt_like.files.atomic import write_file
 from xnmt_like.files.errors import InputError
 from xnmt_like.files.text import read_lines, split_tokens
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _ROUNDING = 0.01  # how far above 1 the rounded probabilities of a word may add up without a warning
 
@@ -34,7 +34,7 @@ class Lexicon:
             raise InputError(f"has no line whose words are both in the vocabularies. {advice}", path)
         if over := [source for source, (_, shares) in self._entries.items() if shares.sum() > 1 + _ROUNDING]:
             message = "%s: the probabilities of %d source words, such as %r, add up to over 1 and are scaled down."
-            _log.warning(message, path, len(over), src_vocab.token(over[0]))
+            logger.warning(message, path, len(over), src_vocab.token(over[0]))
 
     def distributions(self, sources: Sequence[int]) -> np.ndarray:
         """(sources, target vocabulary), each row adding up to 1."""

@@ -81,11 +81,6 @@ class Vocab:
         if isinstance(tokens, list | tuple) and not is_labels and list(tokens[:2]) != [_START, _END]:
             yield OptionError("i2w", "i2w lists every token by id, so it must begin with '<s>' and '</s>'.")
 
-    @property
-    def is_frozen(self) -> bool:
-        """Whether the ids are settled, because they were given or have been used. `count` then does nothing."""
-        return self._tokens is not None
-
     def count(self, tokens: Iterable[str]) -> None:
         """Notes occurrences of tokens in the training data. A generator is not run if the ids are settled."""
         if self._tokens is None:

@@ -6,9 +6,12 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from xnmt_like.autobatch import BatchReport, batch_map
 from xnmt_like.distill.results import Counts, collate
+from xnmt_like.nn.kernels import full_precision
 
 AdaptorFunction = Callable[[Any, Any], Mapping[str, Any]]
 """Maps a batch and the model's outputs to a dictionary with keys such as `logits`, `hidden` and `losses`."""
@@ -69,3 +72,14 @@ class Edited(Adaptor):
 
     def classes(self, model: Any) -> Sequence[str] | None:
         return self._base.classes(model)
+
+
+def label_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """The cross-entropy of each row whose label is not -1."""
+    known = labels >= 0
+    return functional.cross_entropy(full_precision(logits[known]), labels[known], reduction="none")
+
+
+def target_words(model: Any) -> Sequence[str] | None:
+    """The classes of a model that writes with a `trg_reader`."""
+    return None if model.trg_reader.vocab is None else model.trg_reader.vocab.tokens

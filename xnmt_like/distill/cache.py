@@ -15,11 +15,12 @@ from filelock import FileLock
 from torch import Tensor, nn
 
 from xnmt_like.autobatch import Ragged
-from xnmt_like.distill.results import Results, mask_of, pad_attention, pad_states
+from xnmt_like.distill.results import Results, pad_attention, pad_states
 from xnmt_like.files.atomic import explain_write_errors, recover_folder, write_json, writing_folder
 from xnmt_like.files.errors import InputError, OptionError
 from xnmt_like.files.formats import NewerFormatError, read_versioned_json
 from xnmt_like.models.weights import weights_of
+from xnmt_like.nn.batches import mask_of
 
 logger = logging.getLogger(__name__)
 

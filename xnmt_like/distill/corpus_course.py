@@ -13,7 +13,7 @@ import torch
 
 from xnmt_like.autobatch import BatchReport
 from xnmt_like.data.batchers import Batcher
-from xnmt_like.data.corpus import Corpus
+from xnmt_like.data.reader import Reader
 from xnmt_like.distill import cache
 from xnmt_like.distill.adaptors import Request
 from xnmt_like.distill.alignment import check_tokens, class_order
@@ -61,7 +61,6 @@ class CorpusCourse(Course):
     def check(self) -> None:
         if self._feeding.cache_dir is not None:
             cache.require_cache_folder(Path(self._feeding.cache_dir) / _RESULTS)
-        self._data.check_noise(self._is_cached)
         corpus = self._data.corpus
         batch = Batch(corpus, np.argsort(corpus.src_lengths, kind="stable")[:_PROBED])
         with evaluation_mode(self._student):
@@ -87,8 +86,11 @@ class CorpusCourse(Course):
         self._store = None
         if self._is_cached:
             self._store = self._open_store(folder)
+        # The teacher's results belong to the plain examples, so the student must see those too.
+        if _resamples(self._student.src_reader) or _resamples(self._student.trg_reader):
+            logger.warning("A distiller trains on plain examples: the student's readers do not sample or add noise.")
         return CorpusFeed(
-            _without_resampling(self._data.corpus),
+            replace(self._data.corpus, origins=()),
             feeding.batcher,
             context,
             count_targets=self._student.count_targets,
@@ -208,9 +210,6 @@ def _as_model(module: Any, option: str) -> Model:
     return module
 
 
-def _without_resampling(corpus: Corpus) -> Corpus:
-    """The teacher's results belong to the plain examples, so the student must see those too."""
-    probe = corpus.resampled(np.random.default_rng(0))
-    if probe.sources is not corpus.sources or probe.targets is not corpus.targets:
-        logger.warning("A distiller trains on the plain examples: the student's readers do not sample or add noise.")
-    return replace(corpus, origins=())
+def _resamples(reader: Reader[Any] | None) -> bool:
+    overrides = reader is not None and type(reader).resample is not Reader.resample
+    return overrides and getattr(reader, "sample_train", True)

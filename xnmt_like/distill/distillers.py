@@ -1,7 +1,6 @@
 """The distillers of TextBrewer (Yang et al., 2020), as regimens on the one loop."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -11,31 +10,35 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from xnmt_like.autobatch import BatchReport
-from xnmt_like.config import Count, DefaultComponent, Incidental, InputFile, Options, register
+from xnmt_like.config import (
+    Count,
+    DefaultComponent,
+    Incidental,
+    InputFile,
+    NonNegative,
+    Options,
+    Positive,
+    register,
+)
 from xnmt_like.data.batchers import Batcher, SrcBatcher
 from xnmt_like.data.reader import Reader
 from xnmt_like.distill import losses, texts, translations
 from xnmt_like.distill.adaptors import Adaptor, AdaptorFunction
-from xnmt_like.distill.corpus_course import CorpusCourse, Feeding
+from xnmt_like.distill.assembling import Matches, fill_from_files, make_course, with_matches
+from xnmt_like.distill.corpus_course import Feeding
 from xnmt_like.distill.course import Cast, Course
 from xnmt_like.distill.criterion import Criterion, Settings, Weight
 from xnmt_like.distill.from_python import TrainsFromPython
-from xnmt_like.distill.loader_course import Loader, LoaderCourse
-from xnmt_like.distill.matches import CustomMatch, Match
 from xnmt_like.distill.names import resolve
 from xnmt_like.distill.results import Results, results_of_teachers
 from xnmt_like.distill.schedulers import find_temperature_scheduler, find_weight_scheduler
 from xnmt_like.distill.training_set import Files
 from xnmt_like.files.errors import OptionError
 from xnmt_like.optim.options import sample_groups
-from xnmt_like.training.context import Progress, TrainingContext
+from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.parts import BatchLoss, Feed, Objective, Tally, Window
 
-logger = logging.getLogger(__name__)
-
-_Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Function = Callable[..., Any]
-Matches = Sequence[Mapping[str, Any]]
 
 
 @register
@@ -84,11 +87,11 @@ class BasicDistiller(TrainsFromPython):
         unlabelled_format: texts.UnlabelledFormat = "lines",
         max_unlabelled: Count | None = None,
         sequence_level: bool = False,
-        temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 4.0,
+        temperature: Positive = 4.0,
         temperature_scheduler: str | Sequence[float | str] | _Function | None = "none",
         kd_loss_type: str | _Function = "ce",
-        kd_loss_weight: _Weight = 1.0,
-        hard_label_weight: _Weight = 0.0,
+        kd_loss_weight: NonNegative = 1.0,
+        hard_label_weight: NonNegative = 0.0,
         kd_loss_weight_scheduler: str | _Function | None = "none",
         hard_label_weight_scheduler: str | _Function | None = "none",
         probability_shift: bool = False,
@@ -118,7 +121,7 @@ class BasicDistiller(TrainsFromPython):
             ),
             probability_shift,
         )
-        self.teacher = teacher
+        self.teacher, self.batch_report = teacher, BatchReport() if autobatch else None
         self._cast = Cast(
             student=self.model,
             teachers=[] if teacher is None else [teacher],
@@ -126,7 +129,7 @@ class BasicDistiller(TrainsFromPython):
             adaptor_T=adaptor_T,
             criterion=Criterion(settings),
             update_every=update_every,
-            autobatch=BatchReport() if autobatch else None,
+            autobatch=self.batch_report,
             is_caching_logits=is_caching_logits,
         )
         self._files = Files(
@@ -181,21 +184,6 @@ class BasicDistiller(TrainsFromPython):
         student = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         known = self.trainer.build_optimizer(sample_groups(), 1.0).defaults
         return [{"params": student}, *(group for each in self._criteria() for group in each.parameter_groups(known))]
-
-    def run(self, context: TrainingContext | None = None) -> Progress:
-        progress = super().run(context)
-        if self._cast.autobatch is not None and self.report():
-            logger.info(self._cast.autobatch.describe())
-        return progress
-
-    @property
-    def batch_report(self) -> BatchReport | None:
-        """What was batched automatically; None if the student is batched by hand."""
-        return self._cast.autobatch
-
-    def report(self) -> dict[str, Any]:
-        found = self.batch_report
-        return {"autobatch": found.as_dict()} if found is not None and found.calls_recorded else {}
 
     @property
     def depends_on_length(self) -> bool:
@@ -278,39 +266,3 @@ class MultiTeacherDistiller(BasicDistiller):
             raise OptionError("teachers", "teachers must list at least one model.")
         super().__init__(teacher=teachers[0], **options)
         self._cast = replace(self._cast, teachers=list(teachers))
-
-
-def with_matches(cast: Cast, intermediate: Matches | None, custom: Matches | None) -> Cast:
-    matches = [Match(given, f"intermediate_matches.{index}") for index, given in enumerate(intermediate or ())]
-    hooked = [
-        CustomMatch(given, f"custom_matches.{index}", cast.student, cast.teachers[0])
-        for index, given in enumerate(custom or ())
-    ]
-    return replace(cast, criterion=Criterion(cast.criterion.settings, matches, hooked))
-
-
-def make_course(cast: Cast, files: Files, feeding: Feeding, loader: Loader | None) -> Course:
-    is_cached = cast.is_caching_logits or feeding.cache_dir is not None
-    if cast.criterion.custom_matches and (is_cached or cast.autobatch is not None):
-        raise OptionError("custom_matches", "custom_matches watch modules as they run. Use no cache and no autobatch.")
-    if loader is None:
-        return CorpusCourse(cast, files, feeding)
-    for option, value in _file_options(files, feeding):
-        if value not in (None, False, "lines"):
-            raise OptionError(option, f"{option} is for distilling from files, with run(). train() has its dataloader.")
-    return LoaderCourse(cast, loader)
-
-
-def _file_options(files: Files, feeding: Feeding) -> Iterator[tuple[str, Any]]:
-    yield from vars(files).items()
-    yield from (("cache_dir", feeding.cache_dir), ("sample_train_sents", feeding.sample_size))
-
-
-def fill_from_files(option: Callable[[str], Any], reader_path: str, reader: Reader[Any]) -> None:
-    """Shows one of a student's readers the training files that the options name."""
-    reads_targets = reader_path.endswith("trg_reader")
-    if isinstance(file := option("trg_file" if reads_targets else "src_file"), str):
-        reader.fill_vocabs(file)
-    if isinstance(file := option("unlabelled_file"), str) and not reads_targets:
-        found = texts.read_unlabelled(file, option("unlabelled_format"), option("max_unlabelled"))
-        texts.count_words(reader, [text for _, text in found])

@@ -17,8 +17,8 @@ from xnmt_like.files.atomic import write_file
 from xnmt_like.files.errors import OptionError
 from xnmt_like.models.base import evaluation_mode
 from xnmt_like.models.weights import copy_weights
+from xnmt_like.optim.base import Trainer
 from xnmt_like.optim.schedulers import LRScheduler
-from xnmt_like.optim.trainers import Trainer
 from xnmt_like.training.context import Progress, TrainingContext
 from xnmt_like.training.distributed import joined_peers
 from xnmt_like.training.regimen import TrainingRegimen
@@ -63,6 +63,8 @@ class TrainsFromPython(TrainingRegimen):
             context: Device, precision and seed. By default the student's device, float32 and torch's seed.
             model_args: Are passed to both models with every batch.
         """
+        if self.param_groups:
+            raise OptionError("param_groups", "An optimizer that you have built keeps its own groups. Give them to it.")
         if scheduler_args and scheduler_class is None:
             raise OptionError("scheduler_args", "scheduler_args needs a scheduler_class.")
         if ckpt_steps is not None and ckpt_steps < 1:

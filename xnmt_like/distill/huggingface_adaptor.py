@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xnmt_like.distill.adaptors import Adaptor, Request
+from xnmt_like.distill.adaptors import Adaptor, Request, label_losses
 from xnmt_like.distill.results import Counts, count_positions
 from xnmt_like.models.huggingface import import_transformers, quiet_transformers
 from xnmt_like.models.huggingface_labellers import HuggingFaceLabeller, HuggingFaceTagger
@@ -28,9 +28,7 @@ class HuggingFaceAdaptor(Adaptor):
         rows = zip(examples, run.logits.lengths, strict=True)
         ids = [id for example, count in rows for id in model.targets(example) or [-1] * count]
         labels = torch.tensor(ids, device=model.device)
-        known = labels >= 0
-        losses = functional.cross_entropy(run.logits.data[known].float(), labels[known], reduction="none")
-        return results | {"labels": labels, "losses": losses}
+        return results | {"labels": labels, "losses": label_losses(run.logits.data, labels)}
 
     def classes(self, model: HuggingFaceLabeller) -> Sequence[str]:
         return model.labels

@@ -1,19 +1,17 @@
 """The feed that takes its batches from any iterable."""
 
 import math
-import random
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DistributedSampler
 
 from xnmt_like.files.errors import OptionError
 from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.parts import Step, Window
-from xnmt_like.training.randomness import RandomState
+from xnmt_like.training.randomness import RandomState, seed_everything
 
 
 class LoaderFeed:
@@ -91,7 +89,7 @@ class LoaderFeed:
             return
         with self._random.set_aside():
             while len(self._waiting) < count:
-                _seed_cpu(self._seed, 2, self._epoch, self._drawn)
+                seed_everything(self._seed, 2, self._epoch, self._drawn, cpu_only=True)
                 if self._iterator is None:
                     self._iterator = iter(self._batches)
                 found = list(islice(self._iterator, 1))
@@ -108,14 +106,6 @@ class LoaderFeed:
             "The dataloader gave its batches once, and has none for another epoch. Pass something that can be "
             "iterated again, such as a list or a DataLoader, or train for less long."
         )
-
-
-def _seed_cpu(*keys: int) -> None:
-    # torch.manual_seed would seed every kind of device too, which takes a millisecond.
-    seed = int(np.random.SeedSequence(list(keys)).generate_state(1)[0])
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
 
 
 def _length_of(batches: Any) -> int | None:

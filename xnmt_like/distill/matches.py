@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from xnmt_like.distill import losses
-from xnmt_like.distill.names import name_of, resolve
+from xnmt_like.distill.names import resolve
 from xnmt_like.distill.results import EXAMPLES, PAIRS, POSITIONS, Results
 from xnmt_like.files.errors import OptionError, suggest
+from xnmt_like.training.naming import name_of
 
 
 class _Kind(NamedTuple):

@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from xnmt_like.data.conllu import TaggedSentence
 from xnmt_like.data.corpus import Pair
 from xnmt_like.data.trees import Tree
-from xnmt_like.distill.adaptors import Adaptor, Edited, Request
+from xnmt_like.distill.adaptors import Adaptor, Edited, Request, label_losses, target_words
 from xnmt_like.distill.huggingface_adaptor import HuggingFaceAdaptor
 from xnmt_like.distill.results import POSITIONS, Counts, count_positions
 from xnmt_like.distill.scorer_adaptors import (
@@ -29,7 +27,6 @@ from xnmt_like.models.tagger import BiLSTMTagger
 from xnmt_like.models.transformer import TransformerTranslator
 from xnmt_like.models.translator import DefaultTranslator
 from xnmt_like.models.tree_lstm import TreeLSTMClassifier
-from xnmt_like.nn.kernels import full_precision
 
 
 class _EnsembleAdaptor(Adaptor):
@@ -39,7 +36,7 @@ class _EnsembleAdaptor(Adaptor):
         return {"logits": model.target_logits(examples)}
 
     def classes(self, model: Any) -> Sequence[str] | None:
-        return None if model.trg_reader.vocab is None else model.trg_reader.vocab.tokens
+        return target_words(model)
 
 
 class _PerExampleAdaptor(Adaptor):
@@ -53,7 +50,7 @@ class _PerExampleAdaptor(Adaptor):
         results = dict(super().batch(model, examples, request))
         if request.labels:
             labels = torch.tensor([id for example in examples for id in self.targets(example)], device=model.device)
-            results |= {"labels": labels, "losses": _label_losses(results["logits"][0].data, labels)}
+            results |= {"labels": labels, "losses": label_losses(results["logits"][0].data, labels)}
         return results
 
     def counts(self, model: Any, examples: Sequence[Any]) -> Counts:
@@ -103,15 +100,10 @@ class _ClassifierAdaptor(Adaptor):
         if not request.labels:
             return {"logits": logits}
         labels = torch.tensor([-1 if label is None else label for label in given], device=logits.device)
-        return {"logits": logits, "labels": labels, "losses": _label_losses(logits, labels)}
+        return {"logits": logits, "labels": labels, "losses": label_losses(logits, labels)}
 
     def classes(self, model: Classifier) -> Sequence[str]:
         return model.labels
-
-
-def _label_losses(logits: Tensor, labels: Tensor) -> Tensor:
-    known = labels >= 0
-    return functional.cross_entropy(full_precision(logits[known]), labels[known], reduction="none")
 
 
 _BUILT_IN: Sequence[tuple[type[Model], type[Adaptor]]] = (

@@ -11,12 +11,13 @@ import numpy as np
 from pydantic import Field
 from torch import nn
 
-from xnmt_like.config import InputFile, Options, register
+from xnmt_like.config import InputFile, NonNegative, Options, register
 from xnmt_like.data.reader import Reader
 from xnmt_like.distill.adaptors import Adaptor, AdaptorFunction
+from xnmt_like.distill.assembling import Matches, fill_from_files, make_course, with_matches
 from xnmt_like.distill.course import Cast, Course
 from xnmt_like.distill.criterion import Criterion
-from xnmt_like.distill.distillers import GeneralDistiller, Matches, fill_from_files, make_course, with_matches
+from xnmt_like.distill.distillers import GeneralDistiller
 from xnmt_like.files.errors import OptionError, suggest
 from xnmt_like.models.multi_task import MultiTaskModel
 from xnmt_like.training.context import TrainingContext
@@ -73,7 +74,7 @@ class MultiTaskDistiller(GeneralDistiller):
         self,
         *,
         tasks: Annotated[Mapping[str, DistillationTask], Field(min_length=1)],
-        tau: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0,
+        tau: NonNegative = 1.0,
         teacher: nn.Module | None = None,
         intermediate_matches: Matches | None = None,
         custom_matches: Matches | None = None,
@@ -88,7 +89,7 @@ class MultiTaskDistiller(GeneralDistiller):
             matches = intermediate_matches if task.intermediate_matches is None else task.intermediate_matches
             with self._blaming(name):
                 self._casts[name] = with_matches(self._cast_of(name, task), matches, custom_matches)
-        self._feed: _TaskFeed | None = None
+        self._feed: _DrawnTaskFeed | None = None
 
     @classmethod
     def fill_vocabs(cls, options: Options, reader_path: str, reader: Reader[Any]) -> None:
@@ -115,7 +116,7 @@ class MultiTaskDistiller(GeneralDistiller):
             raise OptionError("num_steps", "A dataloader's length is unknown, so there are no epochs. Give num_steps.")
         if 0 in lengths:
             raise OptionError("dataloader", f"The dataloader of {list(feeds)[lengths.index(0)]!r} gives no batch.")
-        self._feed = _TaskFeed(feeds, self.task_probabilities(lengths), context.seed)
+        self._feed = _DrawnTaskFeed(feeds, self.task_probabilities(lengths), context.seed)
         return self._feed
 
     def after_update(self, record: dict[str, Any]) -> None:
@@ -182,7 +183,7 @@ class MultiTaskDistiller(GeneralDistiller):
             raise OptionError(option, str(error) if is_own else f"For the task {name!r}: {error}") from error
 
 
-class _TaskFeed(TaskFeed):
+class _DrawnTaskFeed(TaskFeed):
     def __init__(self, feeds: dict[str, Feed], probabilities: list[float], seed: int) -> None:
         super().__init__(feeds, seed)
         self._probabilities = probabilities

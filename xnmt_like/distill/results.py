@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from xnmt_like.autobatch import Ragged
 from xnmt_like.files.errors import OptionError, suggest
+from xnmt_like.nn.batches import mask_of
 
 _KEYS = ("logits", "logits_mask", "losses", "labels", "hidden", "attention", "inputs_mask")
 
@@ -129,10 +130,6 @@ def pad_states(states: Sequence[Tensor]) -> Tensor:
 def pad_attention(matrices: Sequence[Tensor]) -> Tensor:
     longest = max(each.shape[-1] for each in matrices)
     return torch.stack([functional.pad(each, (0, longest - each.shape[-1]) * 2) for each in matrices])
-
-
-def mask_of(lengths: Sequence[int], device: torch.device) -> Tensor:
-    return torch.arange(max(lengths), device=device) < torch.tensor(lengths, device=device).unsqueeze(1)
 
 
 def _values(layers: Layers) -> Sequence[Tensor]:

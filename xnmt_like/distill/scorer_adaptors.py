@@ -11,13 +11,12 @@ from torch import Tensor
 from xnmt_like.autobatch import Ragged
 from xnmt_like.data.corpus import Pair
 from xnmt_like.data.vocab import Vocab
-from xnmt_like.distill.adaptors import Adaptor, Request
-from xnmt_like.distill.results import Counts, count_positions, mask_of, pad_states
+from xnmt_like.distill.adaptors import Adaptor, Request, target_words
+from xnmt_like.distill.results import Counts, count_positions, pad_states
 from xnmt_like.models.classifier import SequenceClassifier, source_and_label
 from xnmt_like.models.labeler import SeqLabeler
 from xnmt_like.models.translator import DefaultTranslator
-from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
-from xnmt_like.nn.kernels import cross_entropy
+from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch, mask_of
 from xnmt_like.nn.scorers import Scorer
 
 
@@ -79,7 +78,7 @@ def _losses(scorer: Scorer, rows: Tensor, logits: Tensor, labels: Tensor) -> Ten
     if not len(labels):
         return logits.new_zeros(0)
     if type(scorer).forward is Scorer.forward and can_batch(scorer):  # the logits need not be computed again
-        return cross_entropy(logits, labels, scorer.label_smoothing)
+        return scorer.losses_from_logits(logits, labels)
     ones = [1] * len(labels)
     return scorer.run_batch(Ragged(rows, ones), Ragged(labels, ones))
 
@@ -110,21 +109,24 @@ class TranslatorAdaptor(_ScorerAdaptor):
     """A row of logits for each target word. The hidden layers are the source's embeddings and the encoder's states."""
 
     def encode(self, model: DefaultTranslator, example: Pair) -> Sequence[Tensor]:
-        embedded = model.src_embedder(as_ids(example.src, model.device))
+        source, target = as_ids(example.src, model.device), as_ids(example.trg, model.device)
+        embedded = model.src_embedder(source)
         states, h, c = model.encoder(embedded)
-        return embedded, states, model.decoder(model.attender, states, h, c, as_ids(example.trg, model.device))
+        words = (target, source) if model.decoder.needs_sources else (target,)
+        return embedded, states, model.decoder(model.attender, states, h, c, *words)
 
     def encode_batch(self, model: DefaultTranslator, examples: Sequence[Pair]) -> Sequence[Ragged]:
         sources, targets = (as_ragged_ids(side, model.device) for side in zip(*examples, strict=True))
         embedded = model.src_embedder.run_batch(sources)
         states, h, c = model.encoder.run_batch(embedded)
-        return embedded, states, model.decoder.run_batch(model.attender, states, h, c, targets)
+        words = (targets, sources) if model.decoder.needs_sources else (targets,)
+        return embedded, states, model.decoder.run_batch(model.attender, states, h, c, *words)
 
     def scorer(self, model: DefaultTranslator) -> Scorer:
         return model.decoder.scorer
 
     def classes(self, model: DefaultTranslator) -> Sequence[str] | None:
-        return None if model.trg_reader.vocab is None else model.trg_reader.vocab.tokens
+        return target_words(model)
 
     def input_ids(self, model: DefaultTranslator, example: Pair) -> np.ndarray:
         return example.src
@@ -161,7 +163,7 @@ class LabelerAdaptor(_ScorerAdaptor):
         return embedded, states, model.transform.run_batch(states)
 
     def classes(self, model: SeqLabeler) -> Sequence[str] | None:
-        return None if model.trg_reader.vocab is None else model.trg_reader.vocab.tokens
+        return target_words(model)
 
     def input_ids(self, model: SeqLabeler, example: Any) -> np.ndarray:
         return source_and_label(example)[0]

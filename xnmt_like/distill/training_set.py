@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xnmt_like.data.corpus import Corpus, Pair
-from xnmt_like.data.reader import Reader
+from xnmt_like.data.corpus import Corpus, Pair, describe_dropped
 from xnmt_like.distill import texts
 from xnmt_like.distill.translations import translations
 from xnmt_like.files.digest import digest
@@ -93,18 +92,6 @@ class TrainingSet:
                 "trg_file", "The student has a trg_reader, so src_file needs trg_file. Or make it unlabelled_file."
             )
 
-    def check_noise(self, is_cached: bool) -> None:
-        """Refuses readers that draw new examples each epoch, where the teacher's part would not follow them."""
-        files, student = self._files, self._student
-        if _resamples(student.src_reader) and files.unlabelled_file is not None:
-            raise OptionError("unlabelled_file", "The student's src_reader adds noise, which only src_file can get.")
-        if _resamples(student.trg_reader) and (is_cached or files.sequence_level or files.unlabelled_file):
-            raise OptionError(
-                "trg_file",
-                "The student's trg_reader draws new targets each epoch, so they must all come from trg_file and the "
-                "teacher must see them each time. Use a plain reader, or no cache and no sequence_level.",
-            )
-
     def _read_labelled(self) -> Corpus:
         files, none = self._files, np.zeros(0, dtype=np.int64)
         if files.src_file is None:
@@ -121,7 +108,7 @@ class TrainingSet:
             sources = texts.parse_texts(self._student.src_reader, self._unlabelled, files.unlabelled_file)
             corpus = texts.with_unlabelled(corpus, self._student, sources).within(max_src_len=files.max_src_len)
             dropped["too long"] = dropped.get("too long", 0) + labelled + len(sources) - len(corpus)
-        reasons = "".join(f"; {count:,} dropped ({reason})" for reason, count in dropped.items() if count)
+        reasons = describe_dropped(dropped)
         if not len(corpus):
             raise InputError(f"has no examples to train on{reasons}.", files.src_file or files.unlabelled_file)
         if files.sequence_level:
@@ -162,8 +149,3 @@ class TrainingSet:
 
 def is_translator(model: Model) -> bool:
     return hasattr(model, "target_logits") and hasattr(model, "start_decoding")
-
-
-def _resamples(reader: Reader[Any] | None) -> bool:
-    overrides = reader is not None and type(reader).resample is not Reader.resample
-    return overrides and getattr(reader, "sample_train", True)

@@ -21,7 +21,7 @@ from xnmt_like.files.text import read_lines
 from xnmt_like.models.base import Model
 from xnmt_like.models.inference import NO_DECODING_ATTEMPTED, AutoRegressiveInference, BatchedInference, Inference
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @register
@@ -111,7 +111,7 @@ class AccuracyEvalTask(EvalTask):
             lines = self._read_hypotheses(len(sources), len(chosen))
             decoded = outputs.Outputs(lines, lines)
         if not reference_sets:
-            _log.info("There are no references beside the list that was scored, so its loss stands for eval_metrics.")
+            logger.info("There are no references beside the list that was scored, so its loss stands for eval_metrics.")
             return [Score(self.label(context), "loss", decoded.loss, higher_is_better=False)]
         write_reports(self._settings.reporters, self.model, self.src_file, sources, decoded, reference_sets[0], context)
         return self._score(decoded.best, reference_sets, context)
@@ -119,7 +119,7 @@ class AccuracyEvalTask(EvalTask):
     def _score(self, hypotheses: list[str], reference_sets: list[list[str]], context: EvalContext) -> list[Score]:
         kept = [index for index, line in enumerate(hypotheses) if line != NO_DECODING_ATTEMPTED]
         if skipped := len(hypotheses) - len(kept):
-            _log.info("%s: %d of %d lines were not decoded and do not count", self.src_file, skipped, len(hypotheses))
+            logger.info("%s: %d of %d lines were not decoded and do not count", self.src_file, skipped, len(hypotheses))
         if not kept and context.max_examples is None:
             raise InputError("no line was decoded, so there is nothing to score. Raise max_src_len.", self.src_file)
         hypotheses, *references = ([lines[index] for index in kept] for lines in (hypotheses, *reference_sets))

@@ -16,7 +16,7 @@ from xnmt_like.files.errors import InputError, OptionError, options_below
 from xnmt_like.models.base import Model, evaluation_mode, named_losses, sum_losses
 from xnmt_like.models.loss_calculators import LossCalculator, MLELoss
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @register
@@ -85,7 +85,7 @@ class LossEvalTask(EvalTask):
         limits = {"max_src_len": self.max_src_len, "max_trg_len": self.max_trg_len, "max_examples": self.max_num_sents}
         kept, dropped = corpus.for_training(**limits)
         for reason, count in dropped.items():
-            _log.info("%s: the loss leaves out %d of %d examples (%s)", self.src_file, count, len(corpus), reason)
+            logger.info("%s: the loss leaves out %d of %d examples (%s)", self.src_file, count, len(corpus), reason)
         return kept
 
     def _summed_loss(self, examples: Sequence[Any]) -> float:

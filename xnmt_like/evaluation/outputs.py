@@ -14,7 +14,7 @@ from xnmt_like.files.errors import InputError
 from xnmt_like.models.base import Model, evaluation_mode, named_losses
 from xnmt_like.models.inference import NO_DECODING_ATTEMPTED, AutoRegressiveInference, BatchedInference, Inference
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,9 @@ def force(model: Model, inference: BatchedInference, sources: Sequence[Any], ref
 
 
 def log_losses(scored: Outputs) -> None:
-    _log.info("The references have a loss of %.4f per target. The log file has the score of each.", scored.loss)
+    logger.info("The references have a loss of %.4f per target. The log file has the score of each.", scored.loss)
     for line in scored.lines:
-        _log.debug("%s", line)
+        logger.debug("%s", line)
 
 
 def _losses(model: Model, inference: BatchedInference, pairs: Sequence[Pair]) -> list[float | None]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from xnmt_like.data.labelled import LabelledText
+from xnmt_like.data.labelled import TextTableReader
 from xnmt_like.data.plain_text import PlainTextReader
 from xnmt_like.evaluation.outputs import Outputs
 from xnmt_like.evaluation.task import EvalContext
@@ -14,7 +14,7 @@ from xnmt_like.models.base import Model, evaluation_mode
 from xnmt_like.models.inference import NO_DECODING_ATTEMPTED
 from xnmt_like.models.reporter import ReportedSentence, Reporter
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = "reports"
 
@@ -47,17 +47,18 @@ def write_reports(
     for reporter in reporters:
         folder = (reporter.report_path if context.max_examples is None else None) or default
         if folder is None:
-            _log.warning("%s has no folder to write in. Give it a report_path.", type(reporter).__name__)
+            logger.warning("%s has no folder to write in. Give it a report_path.", type(reporter).__name__)
             continue
         with evaluation_mode(model):
             files = reporter.render(model, sentences)
         for name, content in files.items():
             write_file(folder / name, content)
-        _log.info("Wrote %s in %s", " and ".join(files), folder)
+        logger.info("Wrote %s in %s", " and ".join(files), folder)
 
 
 def _source_texts(model: Model, src_file: str, sources: Sequence[Any]) -> list[str]:
     """The sources as they were written, with the words that the vocabulary lacks."""
     if isinstance(model.src_reader, PlainTextReader):
         return list(read_lines(src_file, keep_trailing_blank=True))
-    return [" | ".join(source.texts) if isinstance(source, LabelledText) else str(source) for source in sources]
+    is_table = isinstance(model.src_reader, TextTableReader)
+    return [" | ".join(source.texts) if is_table else str(source) for source in sources]

@@ -1,11 +1,12 @@
 """Metrics for generated text, each on a scale of 0 to 100."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from xnmt_like.config import Count, register
 from xnmt_like.evaluation.metric import MultiReferenceMetric
+from xnmt_like.evaluation.sentence_bleu import count_ngrams
 from xnmt_like.files.text import split_tokens
 
 _Tokenizer = Literal["none", "13a", "intl", "char", "zh"]
@@ -114,7 +115,7 @@ class GLEUEvaluator(_RatioMetric):
     name = "gleu"
 
     def _counts(self, hypothesis: str, reference: str) -> tuple[int, int]:
-        found, wanted = Counter(_ngrams(hypothesis)), Counter(_ngrams(reference))
+        found, wanted = _all_ngrams(hypothesis), _all_ngrams(reference)
         return (found & wanted).total(), max(found.total(), wanted.total())
 
 
@@ -164,9 +165,9 @@ class SequenceAccuracyEvaluator(_CaseFoldingMetric):
         return int(self._tokens(hypothesis) == self._tokens(reference)), 1
 
 
-def _ngrams(line: str) -> Iterator[tuple[str, ...]]:
+def _all_ngrams(line: str) -> Counter[tuple[str, ...]]:
     tokens = split_tokens(line)
-    return (tuple(tokens[start : start + n]) for n in range(1, 5) for start in range(len(tokens) - n + 1))
+    return sum((count_ngrams(tokens, order) for order in range(1, 5)), Counter())
 
 
 def _edits(hypothesis: Sequence[str], reference: Sequence[str]) -> tuple[int, int]:

@@ -83,9 +83,7 @@ class Model(nn.Module):
             if inference is not None:
                 return inference.generate(self, sources)
             outputs = [""] * len(sources)
-            by_length = np.argsort(self.src_reader.lengths(sources), kind="stable").tolist()
-            for start in range(0, len(sources), _PREDICTION_BATCH):
-                batch = by_length[start : start + _PREDICTION_BATCH]
+            for batch in batches_by_length(self.src_reader, sources):
                 for index, output in zip(batch, self.generate_batch([sources[i] for i in batch]), strict=True):
                     outputs[index] = output
             return outputs
@@ -96,6 +94,22 @@ class Model(nn.Module):
         first = _first_parameter(self)
         with torch._C.DisableTorchFunction():  # models ask for each example, and the batcher need not hear of it
             return torch.device("cpu") if first is None else first.device
+
+
+def check_pairs(model: Model, corpus: Corpus, trg_file: str | os.PathLike[str]) -> None:
+    """Puts each pair without an empty side to the model's `check_example`."""
+    filled, _ = corpus.for_training()
+    for row, example in zip(filled.rows.tolist(), filled, strict=True):
+        try:
+            model.check_example(example)
+        except ValueError as error:
+            raise InputError(str(error), trg_file, row + 1) from error
+
+
+def batches_by_length(reader: Reader[Any], sources: Sequence[Any]) -> list[list[int]]:
+    """The places of the sources that are predicted together."""
+    order = np.argsort(reader.lengths(sources), kind="stable").tolist()
+    return [order[start : start + _PREDICTION_BATCH] for start in range(0, len(order), _PREDICTION_BATCH)]
 
 
 def _first_parameter(module: nn.Module) -> nn.Parameter | None:

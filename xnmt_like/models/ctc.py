@@ -14,14 +14,14 @@ from xnmt_like.data.corpus import Corpus, Pair
 from xnmt_like.data.output import process_output
 from xnmt_like.data.plain_text import PlainTextReader
 from xnmt_like.data.vocab import Vocab
-from xnmt_like.files.errors import InputError, OptionError
-from xnmt_like.models.base import Loss, Model
+from xnmt_like.files.errors import OptionError
+from xnmt_like.models.base import Loss, Model, check_pairs
 from xnmt_like.models.inference import IndependentOutputInference, Inference
 from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
 from xnmt_like.nn.initializers import BiasInit, ParamInit
 from xnmt_like.nn.losses import CTCLoss
-from xnmt_like.nn.sizes import require_size, require_vocab, size_of
+from xnmt_like.nn.sizes import require_shared_sizes, require_vocab, size_of
 from xnmt_like.nn.transducers import BiLSTMSeqTransducer, SeqTransducer
 from xnmt_like.nn.transforms import Linear
 
@@ -74,8 +74,7 @@ class CTCTransducer(Model):
         self.encoder = encoder or BiLSTMSeqTransducer(input_dim=self.src_embedder.emb_dim)
         self.inference = inference or IndependentOutputInference()
         require_vocab("src_embedder", self.src_embedder, src_reader)
-        read, embedded = size_of(self.encoder, "input_dim"), size_of(self.src_embedder, "emb_dim")
-        require_size("encoder.input_dim", read, embedded, "src_embedder.emb_dim")
+        require_shared_sizes(self, CTCTransducer.shared_options)
         if size_of(self.encoder, "hidden_dim") is None:
             raise OptionError("encoder", "This model must know the size of its states: give encoder a hidden_dim.")
         outputs = frames_per_token * (len(trg_reader.vocab) + 1)
@@ -122,12 +121,8 @@ class CTCTransducer(Model):
 
     def read_corpus(self, src_file: Any, trg_file: Any = None) -> Corpus:
         corpus = super().read_corpus(src_file, trg_file)
-        filled, _ = corpus.for_training()
-        for row, example in zip(filled.rows.tolist(), filled if trg_file is not None else (), strict=False):
-            try:
-                self.check_example(example)
-            except ValueError as error:
-                raise InputError(str(error), trg_file, row + 1) from error
+        if trg_file is not None:
+            check_pairs(self, corpus, trg_file)
         return corpus
 
     def _states(self, sources: Sequence[Any]) -> Ragged:

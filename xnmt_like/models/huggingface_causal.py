@@ -19,6 +19,7 @@ from xnmt_like.models.base import Loss
 from xnmt_like.models.causal import CausalModel, Predictions, Reading, response_inputs
 from xnmt_like.models.huggingface import HuggingFaceModel
 from xnmt_like.models.sampling import Ids, Sampler
+from xnmt_like.nn.batches import can_batch, mask_of
 
 
 class _NetworkModel(CausalModel):
@@ -100,8 +101,7 @@ class _CachedReading:
 
 def _padded(texts: Sequence[Ids], side: str, device: torch.device) -> tuple[Tensor, Tensor]:
     """Ids and attention mask (texts, longest). The mask comes from the lengths, so no id has to mean padding."""
-    lengths = torch.tensor([len(text) for text in texts])
-    mask = torch.arange(int(lengths.max())) < lengths[:, None]
+    mask = mask_of([len(text) for text in texts], torch.device("cpu"))
     mask = mask.flip(1) if side == "left" else mask
     ids = torch.zeros_like(mask, dtype=torch.int64)
     ids[mask] = torch.tensor(list(chain.from_iterable(texts)))
@@ -179,7 +179,7 @@ class HuggingFaceLanguageModel(HuggingFaceModel, _NetworkModel):
         return self._summed_loss([example])
 
     def batch_loss(self, examples: Sequence[np.ndarray]) -> Loss:
-        if type(self).forward is not HuggingFaceLanguageModel.forward:
+        if not can_batch(self, "batch_loss"):
             return super().batch_loss(examples)
         return self._summed_loss(examples)
 

@@ -20,6 +20,7 @@ from xnmt_like.files.errors import OptionError, suggest
 from xnmt_like.models.base import Loss
 from xnmt_like.models.classifier import Classifier
 from xnmt_like.models.huggingface import HuggingFaceModel
+from xnmt_like.nn.batches import can_batch
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ class HuggingFaceLabeller(HuggingFaceModel):
         return self._summed_loss([example])
 
     def batch_loss(self, examples: Sequence[Any]) -> Loss:
-        if type(self).forward is not HuggingFaceLabeller.forward:
+        if not can_batch(self, "batch_loss"):
             return super().batch_loss(examples)
         return self._summed_loss(examples)
 

@@ -12,13 +12,12 @@ from xnmt_like.data.corpus import Corpus, Pair
 from xnmt_like.data.output import process_output
 from xnmt_like.data.plain_text import PlainTextReader
 from xnmt_like.data.vocab import Vocab
-from xnmt_like.files.errors import InputError
-from xnmt_like.models.base import Loss, Model
+from xnmt_like.models.base import Loss, Model, check_pairs
 from xnmt_like.models.inference import IndependentOutputInference, Inference
 from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
 from xnmt_like.nn.scorers import Scorer, Softmax
-from xnmt_like.nn.sizes import require_size, require_vocab, size_of
+from xnmt_like.nn.sizes import require_shared_sizes, require_vocab, size_of
 from xnmt_like.nn.transducers import BiLSTMSeqTransducer, SeqTransducer
 from xnmt_like.nn.transforms import NonLinear, Transform
 
@@ -110,12 +109,8 @@ class SeqLabeler(Model):
 
     def read_corpus(self, src_file: Any, trg_file: Any = None) -> Corpus:
         corpus = super().read_corpus(src_file, trg_file)
-        filled, _ = corpus.for_training()
-        for row, example in zip(filled.rows.tolist(), filled if trg_file is not None else (), strict=False):
-            try:
-                self.check_example(example)
-            except ValueError as error:
-                raise InputError(str(error), trg_file, row + 1) from error
+        if trg_file is not None:
+            check_pairs(self, corpus, trg_file)
         return corpus
 
     def _features(self, sources: Sequence[Any]) -> Ragged:
@@ -134,6 +129,4 @@ class SeqLabeler(Model):
     def _check_sizes(self) -> None:
         require_vocab("src_embedder", self.src_embedder, self.src_reader)
         require_vocab("scorer", self.scorer, self.trg_reader)
-        for giver, taker in self.shared_options:
-            given, taken = (size_of(getattr(self, path.split(".")[0]), path.split(".")[1]) for path in (giver, taker))
-            require_size(taker, taken, given, giver)
+        require_shared_sizes(self, self.shared_options)

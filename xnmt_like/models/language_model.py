@@ -18,7 +18,7 @@ from xnmt_like.models.sampling import Ids, Sampler
 from xnmt_like.nn.batches import as_ids, as_ragged_ids, can_batch
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
 from xnmt_like.nn.scorers import Scorer, Softmax
-from xnmt_like.nn.sizes import require_size, require_vocab, size_of
+from xnmt_like.nn.sizes import require_shared_sizes, require_vocab, size_of
 from xnmt_like.nn.transducers import LSTMState, SeqTransducer, UniLSTMSeqTransducer
 from xnmt_like.nn.transforms import NonLinear, Transform
 
@@ -101,9 +101,7 @@ class LanguageModel(CausalModel):
     def _check_sizes(self) -> None:
         require_vocab("src_embedder", self.src_embedder, self.src_reader)
         require_vocab("scorer", self.scorer, self.src_reader)
-        for giver, taker in self.shared_options:
-            given, taken = (size_of(getattr(self, path.split(".")[0]), path.split(".")[1]) for path in (giver, taker))
-            require_size(taker, taken, given, giver)
+        require_shared_sizes(self, self.shared_options)
 
 
 class _LSTMReading:

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from xnmt_like.config import Count, register
+from xnmt_like.config import Count, Positive, register
 from xnmt_like.files.errors import OptionError
 from xnmt_like.models.base import evaluation_mode
 from xnmt_like.nn.kernels import full_precision
@@ -52,7 +52,7 @@ class Sampler:
         self,
         *,
         max_new_tokens: Count = 20,
-        temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0,
+        temperature: Positive = 1.0,
         top_k: Annotated[int, Field(ge=0)] = 0,
         top_p: Annotated[float, Field(gt=0, le=1)] = 1.0,
     ) -> None:

@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from xnmt_like.config import Count, DefaultComponent, Dropout, LayerDim, register
 from xnmt_like.data.conllu import ConlluReader, TaggedSentence
-from xnmt_like.files.errors import OptionError
 from xnmt_like.models.base import Model
 from xnmt_like.nn.batches import as_ids
 from xnmt_like.nn.embedders import SimpleWordEmbedder
+from xnmt_like.nn.sizes import size_per_direction
 from xnmt_like.nn.transducers import BiLSTMSeqTransducer
 
 
@@ -46,9 +46,7 @@ class BiLSTMTagger(Model):
         dropout: Dropout = 0.3,
     ) -> None:
         super().__init__()
-        for option, size in (("emb_dim", emb_dim), ("hidden_dim", hidden_dim)):
-            if size % 2:
-                raise OptionError(option, f"{option} is {size}, but must be even: each direction has half.")
+        size_per_direction("emb_dim", emb_dim)  # the speller would blame its own hidden_dim
         self.src_reader, self.spell_below = src_reader, spell_below
         self.word_embedding = nn.Embedding(len(src_reader.vocab), emb_dim, sparse=True)
         self.char_embedder = SimpleWordEmbedder(emb_dim=char_dim, vocab=src_reader.char_vocab)

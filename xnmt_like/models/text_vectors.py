@@ -12,15 +12,13 @@ from xnmt_like.config import DefaultComponent
 from xnmt_like.data.labelled import TextTableReader
 from xnmt_like.data.reader import Reader
 from xnmt_like.files.errors import OptionError
-from xnmt_like.models.base import Model, evaluation_mode
+from xnmt_like.models.base import Model, batches_by_length, evaluation_mode
 from xnmt_like.models.inference import IndependentOutputInference, Inference
 from xnmt_like.nn.batches import as_ids, as_ragged_ids
 from xnmt_like.nn.embedders import Embedder, SimpleWordEmbedder
-from xnmt_like.nn.sizes import require_size, require_vocab, size_of
+from xnmt_like.nn.sizes import require_shared_sizes, require_vocab, size_of
 from xnmt_like.nn.transducers import BiLSTMSeqTransducer, SeqTransducer
 from xnmt_like.nn.transforms import NonLinear, Transform
-
-_BATCH = 64
 
 
 class Encoded(NamedTuple):
@@ -69,9 +67,7 @@ class TextVectorModel(Model):
         )
         self.inference = inference or IndependentOutputInference()
         require_vocab("src_embedder", self.src_embedder, src_reader)
-        for giver, taker in TextVectorModel.shared_options:
-            given, taken = (size_of(getattr(self, path.split(".")[0]), path.split(".")[1]) for path in (giver, taker))
-            require_size(taker, taken, given, giver)
+        require_shared_sizes(self, TextVectorModel.shared_options)
 
     @property
     def vector_dim(self) -> int | None:
@@ -110,10 +106,8 @@ def rows_for_texts(
     if isinstance(texts, str):
         raise TypeError("Give a list of texts, not one string.")
     sources = [model.src_reader.parse(text) for text in texts]
-    order = np.argsort(model.src_reader.lengths(sources), kind="stable").tolist()
     rows = torch.empty(len(texts), width, dtype=torch.float32, device=model.device)
     with evaluation_mode(model):
-        for start in range(0, len(order), _BATCH):
-            batch = order[start : start + _BATCH]
+        for batch in batches_by_length(model.src_reader, sources):
             rows[batch] = compute([sources[index] for index in batch]).float()
     return rows

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from xnmt_like.autobatch import Ragged
 from xnmt_like.config import LayerDim, register
-from xnmt_like.nn.batches import can_batch
+from xnmt_like.nn.batches import can_batch, mask_of
 from xnmt_like.nn.initializers import BiasInit, ParamInit, new_bias, new_weight
 from xnmt_like.nn.kernels import full_precision
 
@@ -34,8 +34,7 @@ class Attention:
 
     def __init__(self, attender: Attender, encodings: Ragged) -> None:
         self._attender = attender
-        lengths = torch.tensor(encodings.lengths, device=encodings.data.device)
-        self.real = torch.arange(max(encodings.lengths), device=lengths.device) < lengths[:, None]  # (rows, longest)
+        self.real = mask_of(encodings.lengths, encodings.data.device)  # (rows, longest)
         self.encodings = self.pad(encodings.data)  # (rows, longest, input_dim)
 
     def weights(self, states: Tensor) -> Tensor:

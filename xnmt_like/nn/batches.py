@@ -50,6 +50,11 @@ def position_of_rows(sequences: Ragged) -> Tensor:
     return torch.as_tensor(positions, device=sequences.data.device)
 
 
+def mask_of(lengths: Sequence[int], device: torch.device) -> Tensor:
+    """(sequences, longest), true at the real positions of sequences that are padded at their ends."""
+    return torch.arange(max(lengths), device=device) < torch.tensor(lengths, device=device).unsqueeze(1)
+
+
 class Packing:
     """Puts the rows of a `Ragged` in order of time, longest sequence first, so that each step is one block of rows.
 

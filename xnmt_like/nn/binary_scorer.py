@@ -49,5 +49,5 @@ class BinaryScorer(Scorer):
     def logits(self, features: Tensor) -> Tensor:
         return functional.pad(self.output_projector(features), (1, 0))
 
-    def _row_losses(self, features: Tensor, targets: Tensor) -> Tensor:
-        return self.loss.of_decisions(self.logits(features)[:, 1], targets.to(features.device))
+    def losses_from_logits(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return self.loss.of_decisions(logits[:, 1], targets)

@@ -1,19 +1,17 @@
 """Recurrent cells, called as MXNet Gluon's are: `output, states = cell(inputs, states)`."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from xnmt_like.config import LayerDim, register
+from xnmt_like.config import BelowOne, LayerDim, register
 from xnmt_like.files.errors import OptionError
-from xnmt_like.nn.initializers import BiasInit, Initializer, ParamInit, new_bias, new_weight
+from xnmt_like.nn.initializers import BiasInit, ParamInit, draw_recurrent_parameters
 from xnmt_like.nn.kernels import dropout_mask
 
 Shape = tuple[int, ...]
-_Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
 class RecurrentCell(nn.Module):
@@ -161,9 +159,9 @@ class VariationalDropoutCell(RecurrentCell):
     def __init__(
         self,
         base_cell: RecurrentCell | nn.RNNCellBase,
-        drop_inputs: _Rate = 0.0,
-        drop_states: _Rate = 0.0,
-        drop_outputs: _Rate = 0.0,
+        drop_inputs: BelowOne = 0.0,
+        drop_states: BelowOne = 0.0,
+        drop_outputs: BelowOne = 0.0,
     ) -> None:
         super().__init__()
         self.rates = (drop_inputs, drop_states, drop_outputs)
@@ -195,19 +193,6 @@ def as_cell(option: str, cell: RecurrentCell | nn.RNNCellBase) -> RecurrentCell:
     if not isinstance(cell, RecurrentCell):
         raise OptionError(option, f"{option} is a {type(cell).__name__}. Make it a subclass of RecurrentCell.")
     return cell
-
-
-@torch.no_grad()
-def draw_recurrent_parameters(
-    layer: nn.Module, units: int, param_init: Initializer | None, bias_init: Initializer | None
-) -> None:
-    """Draws the parameters of a recurrent layer of PyTorch's anew, each gate's as a matrix of its own."""
-    for parameter in layer.parameters():
-        if parameter.dim() == 1:
-            parameter.copy_(new_bias(bias_init, len(parameter)))
-        else:
-            rows, width = parameter.shape
-            parameter.copy_(new_weight(param_init, rows, width, fans=(width, units)))
 
 
 def _where(chosen: Tensor, values: Tensor, others: Tensor | float) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from xnmt_like.config import Count, register
 from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.cells import RecurrentCell, Shape
-from xnmt_like.nn.initializers import BiasInit, GlorotInitializer, Initializer, ParamInit, new_bias
+from xnmt_like.nn.initializers import BiasInit, Initializer, ParamInit, new_bias, new_kernel
 from xnmt_like.nn.transforms import ACTIVATIONS, Activation
 
 _Pad = Annotated[int, Field(ge=0)]
@@ -93,7 +93,7 @@ class _ConvCell(RecurrentCell):
 
     def _new_kernel(self, init: Initializer | None, outputs: int, inputs: int, kernel: Shape) -> nn.Parameter:
         shape, taps = (self.gates * outputs, inputs, *kernel), math.prod(kernel)
-        return nn.Parameter((init or GlorotInitializer()).draw(shape, inputs * taps, outputs * taps))
+        return new_kernel(init, shape, fans=(inputs * taps, outputs * taps))
 
 
 class _ConvRNNCell(_ConvCell):

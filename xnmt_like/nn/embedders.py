@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xnmt_like.autobatch import Ragged, batched_form
-from xnmt_like.config import Count, LayerDim, WeightNoise, register
+from xnmt_like.config import BelowOne, Count, LayerDim, WeightNoise, register
 from xnmt_like.data.reader import Reader
 from xnmt_like.data.vocab import Vocab
 from xnmt_like.nn.batches import can_batch, sequence_of_rows
@@ -55,7 +55,7 @@ class SimpleWordEmbedder(Embedder):
         *,
         emb_dim: LayerDim = 512,
         weight_noise: WeightNoise = 0.0,
-        word_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        word_dropout: BelowOne = 0.0,
         fix_norm: Annotated[float, Field(gt=0)] | None = None,
         sparse: bool = False,
         param_init: ParamInit = None,

@@ -6,10 +6,10 @@ from torch.nn.utils.rnn import PackedSequence
 
 from xnmt_like.autobatch import Ragged, batched_form
 from xnmt_like.config import Count, Dropout, LayerDim, register
-from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.batches import Packing
-from xnmt_like.nn.initializers import BiasInit, ParamInit, new_bias, new_weight
-from xnmt_like.nn.stacking import BatchedSeqTransducer
+from xnmt_like.nn.initializers import BiasInit, ParamInit, draw_recurrent_parameters
+from xnmt_like.nn.sizes import size_per_direction
+from xnmt_like.nn.transducers import BatchedSeqTransducer
 
 
 @register
@@ -38,21 +38,13 @@ class CudnnLSTMSeqTransducer(BatchedSeqTransducer):
         bias_init: BiasInit = None,
     ) -> None:
         super().__init__()
-        if bidirectional and hidden_dim % 2:
-            raise OptionError("hidden_dim", f"hidden_dim is {hidden_dim}, but must be even: each direction has half.")
         self.input_dim, self.hidden_dim, self.num_layers = input_dim, hidden_dim, layers
         self.reads_ahead = bidirectional
-        units = hidden_dim // 2 if bidirectional else hidden_dim
+        units = size_per_direction("hidden_dim", hidden_dim) if bidirectional else hidden_dim
         self.lstm = nn.LSTM(
             input_dim, units, layers, dropout=vert_dropout if layers > 1 else 0.0, bidirectional=bidirectional
         )
-        with torch.no_grad():
-            for parameter in self.lstm.parameters():
-                if parameter.dim() == 1:
-                    parameter.copy_(new_bias(bias_init, 4 * units))
-                else:
-                    width = parameter.shape[1]
-                    parameter.copy_(new_weight(param_init, 4 * units, width, fans=(width, units)))
+        draw_recurrent_parameters(self.lstm, units, param_init, bias_init)
 
     @batched_form(ragged=("inputs",), lengths_like=("inputs", None, None))
     def forward_batch(self, inputs: Ragged) -> tuple[Ragged, Tensor, Tensor]:

@@ -71,8 +71,12 @@ BiasInit = Annotated[Initializer | None, DefaultRef("exp_global.bias_init")]
 
 def new_weight(init: Initializer | None, rows: int, columns: int, fans: tuple[int, int] | None = None) -> nn.Parameter:
     """A matrix that maps `columns` inputs to `rows` outputs, unless `fans` counts them differently."""
+    return new_kernel(init, (rows, columns), fans or (columns, rows))
+
+
+def new_kernel(init: Initializer | None, shape: tuple[int, ...], fans: tuple[int, int]) -> nn.Parameter:
     init = init or GlorotInitializer()
-    return _drawn_by(init, init.draw((rows, columns), *(fans or (columns, rows))))
+    return _drawn_by(init, init.draw(shape, *fans))
 
 
 def new_table(init: Initializer | None, rows: int, columns: int, fan: int) -> nn.Parameter:
@@ -83,6 +87,21 @@ def new_table(init: Initializer | None, rows: int, columns: int, fan: int) -> nn
 def new_bias(init: Initializer | None, size: int) -> nn.Parameter:
     init = init or ZeroInitializer()
     return _drawn_by(init, init.draw((size,), size, size))
+
+
+@torch.no_grad()
+def draw_recurrent_parameters(
+    layer: nn.Module, units: int, param_init: Initializer | None, bias_init: Initializer | None
+) -> None:
+    """Draws the parameters of a recurrent layer of PyTorch's anew, each gate's as a matrix of its own."""
+    for parameter in layer.parameters():
+        if parameter.dim() == 1:
+            drawn = new_bias(bias_init, len(parameter))
+        else:
+            rows, width = parameter.shape
+            drawn = new_weight(param_init, rows, width, fans=(width, units))
+        parameter.copy_(drawn)
+        note_initializer(parameter, str(initializer_of(drawn)))
 
 
 def initializer_of(parameter: Tensor) -> str | None:

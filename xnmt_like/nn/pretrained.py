@@ -18,7 +18,7 @@ from xnmt_like.nn.embedders import SimpleWordEmbedder
 from xnmt_like.nn.initializers import note_initializer
 from xnmt_like.nn.sizes import size_of
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @register
@@ -55,7 +55,7 @@ class PretrainedSimpleWordEmbedder(SimpleWordEmbedder):
             if filename is not None:
                 vectors = read_vectors(filename, words, self.emb_dim)
                 self.weight[list(vectors)] = torch.from_numpy(np.stack(list(vectors.values())))
-                _log.info("%s has vectors for %d of the %d words.", filename, len(vectors), self.vocab_size)
+                logger.info("%s has vectors for %d of the %d words.", filename, len(vectors), self.vocab_size)
 
     def saved_options(self, folder: str | os.PathLike[str], name: str) -> dict[str, Any]:
         return options_of(self) | {"filename": None}

@@ -9,13 +9,12 @@ from torch.nn.utils.rnn import PackedSequence
 
 from xnmt_like.autobatch import Ragged, batched_form
 from xnmt_like.config import Count, Dropout, LayerDim, register
-from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.batches import Packing
-from xnmt_like.nn.cells import RecurrentCell, as_cell, draw_recurrent_parameters
-from xnmt_like.nn.initializers import BiasInit, ParamInit
+from xnmt_like.nn.cells import RecurrentCell, as_cell
+from xnmt_like.nn.initializers import BiasInit, ParamInit, draw_recurrent_parameters
 from xnmt_like.nn.kernels import dropout_mask
-from xnmt_like.nn.sizes import require_size
-from xnmt_like.nn.stacking import BatchedSeqTransducer
+from xnmt_like.nn.sizes import require_size, size_per_direction
+from xnmt_like.nn.transducers import BatchedSeqTransducer
 
 
 class _TorchRecurrence(BatchedSeqTransducer):
@@ -40,10 +39,8 @@ class _TorchRecurrence(BatchedSeqTransducer):
         bias_init: BiasInit = None,
     ) -> None:
         super().__init__()
-        if self.reads_ahead and hidden_dim % 2:
-            raise OptionError("hidden_dim", f"hidden_dim is {hidden_dim}, but must be even: each direction has half.")
         self.input_dim, self.hidden_dim, self.num_layers, self.var_dropout = input_dim, hidden_dim, layers, var_dropout
-        units = hidden_dim // 2 if self.reads_ahead else hidden_dim
+        units = size_per_direction("hidden_dim", hidden_dim) if self.reads_ahead else hidden_dim
         # One module a layer: PyTorch's own dropout between layers draws a new mask at every step.
         widths = [input_dim] + [hidden_dim] * (layers - 1)
         self.layers = nn.ModuleList(self._new_layer(width, units) for width in widths)

@@ -1,13 +1,12 @@
 """Layers that turn vectors into distributions over words or classes, and into losses."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from xnmt_like.autobatch import Ragged, batched_form
-from xnmt_like.config import Count, LayerDim, register
+from xnmt_like.config import BelowOne, Count, LayerDim, register
 from xnmt_like.data.reader import Reader
 from xnmt_like.data.vocab import Vocab
 from xnmt_like.nn.batches import can_batch, sequence_of_rows
@@ -32,6 +31,10 @@ class Scorer(nn.Module):
         """(rows, input_dim) -> (rows, vocabulary), in float32"""
         return full_precision(self.logits(features)).log_softmax(-1)
 
+    def losses_from_logits(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """(rows, vocabulary), (rows,) -> the loss of each row"""
+        return cross_entropy(logits, targets, self.label_smoothing)
+
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
         """(length, input_dim), (length,) -> the summed loss, in float32"""
         return self._row_losses(features, targets).sum()
@@ -53,7 +56,7 @@ class Scorer(nn.Module):
                 f"A scorer takes features (length, size) and targets (length,), not {tuple(features.shape)} and "
                 f"{tuple(targets.shape)}. A single prediction has length 1."
             )
-        return cross_entropy(self.logits(features), targets.to(features.device), self.label_smoothing)
+        return self.losses_from_logits(self.logits(features), targets.to(features.device))
 
 
 @register
@@ -78,7 +81,7 @@ class Softmax(Scorer):
         vocab_size: Count | None = None,
         vocab: Vocab | None = None,
         trg_reader: Reader[Any] | None = None,
-        label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        label_smoothing: BelowOne = 0.0,
         param_init: ParamInit = None,
         bias_init: BiasInit = None,
         output_projector: Transform | DenseWordEmbedder | None = None,

@@ -1,5 +1,6 @@
 """Finding the sizes of layers, and checking that they fit together."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from xnmt_like.data.reader import Reader
@@ -16,6 +17,23 @@ def require_size(option: str, size: int | None, needed: int | None, source: str)
     """Refuses `option` if its size differs from the one that `source` has. An unknown size passes."""
     if size is not None and needed is not None and size != needed:
         raise OptionError(option, f"{option} is {size}, but {source} is {needed}. Make them equal.")
+
+
+def require_shared_sizes(model: object, pairs: Iterable[tuple[str, str]]) -> None:
+    """Each pair names a size that one of the model's layers gives, and one that another takes, as `layer.size`."""
+
+    def size_at(path: str) -> Any:
+        layer, name = path.split(".")
+        return size_of(getattr(model, layer), name)
+
+    for giver, taker in pairs:
+        require_size(taker, size_at(taker), size_at(giver), giver)
+
+
+def size_per_direction(option: str, size: int) -> int:
+    if size % 2:
+        raise OptionError(option, f"{option} is {size}, but must be even: each direction has half.")
+    return size // 2
 
 
 def require_vocab(option: str, layer: object, reader: Reader[Any]) -> None:

@@ -1,7 +1,7 @@
 """Sequence layers to build encoders from: chains, residual connections, positions and self-attention."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import ClassVar, Literal
 
 import torch
@@ -16,25 +16,10 @@ from xnmt_like.nn.initializers import BiasInit, ParamInit, new_table
 from xnmt_like.nn.kernels import dropout as drop
 from xnmt_like.nn.multi_head import MultiHeadAttention, Padding, require_equal_heads
 from xnmt_like.nn.sizes import require_size, size_of
-from xnmt_like.nn.transducers import SeqTransducer
+from xnmt_like.nn.transducers import BatchedSeqTransducer, SeqTransducer, with_last_as_state
 from xnmt_like.nn.transforms import Transform
 
 _keeps_lengths = batched_form(ragged=("inputs",), lengths_like=("inputs", None, None))
-
-
-class BatchedSeqTransducer(SeqTransducer):
-    """A layer that is defined by `forward_batch`: one sentence is a batch of one."""
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        outputs, h, c = self.forward_batch(Ragged.of([inputs]))
-        return outputs.data, h.squeeze(0), c.squeeze(0)
-
-
-def with_last_as_state(outputs: Ragged) -> tuple[Ragged, Tensor, Tensor]:
-    """The result of a layer whose one final state is its output at the last position."""
-    last_rows = torch.tensor(list(accumulate(outputs.lengths)), device=outputs.data.device) - 1
-    state = outputs.data.index_select(0, last_rows).unsqueeze(1)
-    return outputs, state, state
 
 
 @register

@@ -1,6 +1,7 @@
 """Layers that read a sequence of vectors and write another."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Annotated, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.batches import Packing, can_batch
 from xnmt_like.nn.initializers import BiasInit, ParamInit
 from xnmt_like.nn.recurrence import LSTMLayer, Recurrence, side_by_side
+from xnmt_like.nn.sizes import size_per_direction
 
 
 class SeqTransducer(nn.Module):
@@ -42,6 +44,21 @@ class SeqTransducer(nn.Module):
         return Ragged.of(outputs), torch.stack(h), torch.stack(c)
 
 
+class BatchedSeqTransducer(SeqTransducer):
+    """A layer that is defined by `forward_batch`: one sentence is a batch of one."""
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        outputs, h, c = self.forward_batch(Ragged.of([inputs]))
+        return outputs.data, h.squeeze(0), c.squeeze(0)
+
+
+def with_last_as_state(outputs: Ragged) -> tuple[Ragged, Tensor, Tensor]:
+    """The result of a layer whose one final state is its output at the last position."""
+    last_rows = torch.tensor(list(accumulate(outputs.lengths)), device=outputs.data.device) - 1
+    state = outputs.data.index_select(0, last_rows).unsqueeze(1)
+    return outputs, state, state
+
+
 class LSTMState(NamedTuple):
     """Where some sequences stand."""
 
@@ -58,7 +75,7 @@ class LSTMState(NamedTuple):
 
 
 @register
-class UniLSTMSeqTransducer(SeqTransducer):
+class UniLSTMSeqTransducer(BatchedSeqTransducer):
     """An LSTM that reads from left to right.
 
     Args:
@@ -94,9 +111,6 @@ class UniLSTMSeqTransducer(SeqTransducer):
             [LSTMLayer(width, hidden_dim, var_dropout, weightnoise_std, param_init, bias_init) for width in widths]
         )
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return _only(*self.forward_batch(Ragged.of([inputs])))
-
     @batched_form(ragged=("inputs",), lengths_like=("inputs", None, None))
     def forward_batch(self, inputs: Ragged) -> tuple[Ragged, Tensor, Tensor]:
         packing = Packing(inputs)
@@ -106,10 +120,6 @@ class UniLSTMSeqTransducer(SeqTransducer):
             final_h.append(outputs.index_select(0, packing.last_rows))
             final_c.append(cells.index_select(0, packing.last_rows))
         return inputs.with_data(packing.unpack(outputs)), torch.stack(final_h, dim=1), torch.stack(final_c, dim=1)
-
-    def initial_state(self, sequences: int) -> LSTMState:
-        zeros = self.layers[0].bias.new_zeros(sequences, self.num_layers, self.hidden_dim)
-        return LSTMState(zeros, zeros)
 
     def step(self, inputs: Tensor, state: LSTMState) -> LSTMState:
         """The state after one more input (sequences, input_dim). This is for generating: it has no dropout or noise."""
@@ -122,7 +132,7 @@ class UniLSTMSeqTransducer(SeqTransducer):
 
 
 @register
-class BiLSTMSeqTransducer(SeqTransducer):
+class BiLSTMSeqTransducer(BatchedSeqTransducer):
     """Two LSTMs that read in opposite directions. Outputs and final states are [forward; backward].
 
     Args:
@@ -151,10 +161,9 @@ class BiLSTMSeqTransducer(SeqTransducer):
         backward_layers: list[UniLSTMSeqTransducer] | None = None,
     ) -> None:
         super().__init__()
-        if hidden_dim % 2:
-            raise OptionError("hidden_dim", f"hidden_dim is {hidden_dim}, but must be even: each direction has half.")
+        units = size_per_direction("hidden_dim", hidden_dim)
         self.input_dim, self.hidden_dim, self.num_layers = input_dim, hidden_dim, layers
-        sizes = [(width, hidden_dim // 2) for width in [input_dim] + [hidden_dim] * (layers - 1)]
+        sizes = [(width, units) for width in [input_dim] + [hidden_dim] * (layers - 1)]
 
         def direction(option: str, given: list[UniLSTMSeqTransducer] | None) -> Sequence[LSTMLayer]:
             if given is None:
@@ -166,9 +175,6 @@ class BiLSTMSeqTransducer(SeqTransducer):
 
         self.forward_layers = direction("forward_layers", forward_layers)
         self.backward_layers = direction("backward_layers", backward_layers)
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return _only(*self.forward_batch(Ragged.of([inputs])))
 
     @batched_form(ragged=("inputs",), lengths_like=("inputs", None, None))
     def forward_batch(self, inputs: Ragged) -> tuple[Ragged, Tensor, Tensor]:
@@ -189,7 +195,3 @@ class BiLSTMSeqTransducer(SeqTransducer):
 
 def _module_list(layers: list[LSTMLayer]) -> Sequence[LSTMLayer]:
     return nn.ModuleList(layers)  # type: ignore[return-value]  # a ModuleList forgets the type of its items
-
-
-def _only(outputs: Ragged, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return outputs.data, h.squeeze(0), c.squeeze(0)

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from xnmt_like.autobatch import Ragged, batched_form
-from xnmt_like.config import Count, DefaultComponent, LayerDim, register
+from xnmt_like.config import BelowOne, Count, DefaultComponent, LayerDim, register
 from xnmt_like.data.reader import Reader
 from xnmt_like.data.vocab import Vocab
 from xnmt_like.files.errors import OptionError
@@ -19,10 +18,9 @@ from xnmt_like.nn.initializers import Initializer, LeCunUniformInitializer
 from xnmt_like.nn.kernels import dropout as drop
 from xnmt_like.nn.multi_head import Memory, MultiHeadAttention, Padding, require_equal_heads
 from xnmt_like.nn.scorers import Softmax
-from xnmt_like.nn.stacking import BatchedSeqTransducer, with_last_as_state
+from xnmt_like.nn.transducers import BatchedSeqTransducer, with_last_as_state
 from xnmt_like.nn.transforms import Linear, Transform
 
-_Share = Annotated[float, Field(ge=0, lt=1)]
 _LONGEST_PERIOD = 10_000
 
 
@@ -138,7 +136,7 @@ class _Stack(nn.Module):
         layers: Count = 1,
         input_dim: LayerDim = 512,
         h: Count = 1,
-        dropout: _Share = 0.0,
+        dropout: BelowOne = 0.0,
         attn_dropout: bool = False,
         layer_norm: bool = False,
         pre_norm: bool = False,
@@ -202,7 +200,7 @@ class TransformerDecoder(_Stack):
         vocab_size: Count | None = None,
         vocab: Vocab | None = None,
         trg_reader: Reader[Any] | None = None,
-        label_smoothing: _Share = 0.0,
+        label_smoothing: BelowOne = 0.0,
         output_projector: Transform | DenseWordEmbedder | None = None,
         **options: Any,
     ) -> None:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xnmt_like.autobatch import Ragged, batched_form
-from xnmt_like.config import LayerDim, register
+from xnmt_like.config import BelowOne, LayerDim, register
 from xnmt_like.nn.batches import can_batch
 from xnmt_like.nn.initializers import BiasInit, ParamInit, new_bias, new_weight
-from xnmt_like.nn.kernels import dropout_mask
+from xnmt_like.nn.kernels import dropout
 from xnmt_like.nn.sizes import require_size, size_of
 
 Activation = Literal["tanh", "relu", "rectify", "sigmoid", "elu", "selu", "asinh", "identity"]
@@ -102,8 +102,8 @@ class NonLinear(Linear):
         self,
         *,
         activation: Activation = "tanh",
-        input_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
-        output_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        input_dropout: BelowOne = 0.0,
+        output_dropout: BelowOne = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -114,7 +114,7 @@ class NonLinear(Linear):
         return self._drop(ACTIVATIONS[self.activation](rows), self.output_dropout)
 
     def _drop(self, rows: Tensor, rate: float) -> Tensor:
-        return rows * dropout_mask(rows.shape, rate, rows) if self.training and rate else rows
+        return dropout(rows, rate if self.training else 0.0)
 
 
 @register

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from xnmt_like.config import register
-from xnmt_like.optim.trainers import NonNegative, Trainer
+from xnmt_like.config import NonNegative, register
+from xnmt_like.optim.base import Trainer
 
 
 @register

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from xnmt_like.config import Count, register
+from xnmt_like.config import BelowOne, Count, NonNegative, register
 from xnmt_like.optim.schedulers import LRScheduler
 from xnmt_like.optim.trainers import AdamTrainer
 
@@ -38,10 +38,10 @@ class NoamTrainer(AdamTrainer):
     def __init__(
         self,
         *,
-        alpha: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0,
+        alpha: NonNegative = 1.0,
         dim: Count = 512,
         warmup_steps: Annotated[int, Field(ge=0)] | None = 4000,
-        beta_2: Annotated[float, Field(ge=0, lt=1)] = 0.98,
+        beta_2: BelowOne = 0.98,
         eps: Annotated[float, Field(gt=0)] = 1e-9,
         **options: Any,
     ) -> None:

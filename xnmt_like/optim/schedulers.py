@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from torch.optim import Optimizer
 
-from xnmt_like.config import Count, register
+from xnmt_like.config import BelowOne, Count, register
 from xnmt_like.files.errors import OptionError
 
 # A group's rate is get_lr(step, group[BASE_RATE]) * group[RATE_SCALE]. Both are kept in the optimizer's groups, so
@@ -104,7 +104,7 @@ class WarmupLRScheduler(LRScheduler):
         self,
         optimizer: Optimizer | None = None,
         *,
-        warmup: Annotated[float, Field(ge=0, lt=1)] = 0.002,
+        warmup: BelowOne = 0.002,
         **options: Any,
     ) -> None:
         if not 0 <= warmup < 1:

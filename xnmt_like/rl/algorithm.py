@@ -12,13 +12,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from xnmt_like.config import Count, DefaultComponent, DefaultRef, Options
+from xnmt_like.config import Count, DefaultComponent, DefaultRef, NonNegative, Options, Positive
 from xnmt_like.files.errors import OptionError
 from xnmt_like.models.causal import CausalModel
 from xnmt_like.models.sampling import Ids
+from xnmt_like.nn.batches import mask_of
 from xnmt_like.nn.kernels import full_precision
-from xnmt_like.optim.trainers import AdamTrainer, Trainer
-from xnmt_like.rl.controllers import AdaptiveKLController, FixedKLController, KLController, NonNegative, Positive
+from xnmt_like.optim.base import Trainer
+from xnmt_like.optim.trainers import AdamTrainer
+from xnmt_like.rl.controllers import AdaptiveKLController, FixedKLController, KLController
 from xnmt_like.rl.functional import compute_rewards, entropy_from_logits, gae, kl_statistics, token_losses
 from xnmt_like.rl.policy import ValueHead, score_tokens
 from xnmt_like.rl.rollout import Part, Rollout, chunks, own_share
@@ -155,8 +157,7 @@ class PPOAlgorithm(TrainingRegimen):
                 logprobs, _, features = score_tokens(self.model, *texts, self.temperature)
                 found.append(torch.stack([logprobs, ref_logprobs.to(logprobs), self.value_head(features)], dim=1))
         columns = torch.cat(context.peers.gather_rows(torch.cat(found)))  # (tokens, 3)
-        lengths = torch.tensor([len(response) for response in responses], device=columns.device)
-        mask = torch.arange(int(lengths.max()), device=columns.device) < lengths[:, None]
+        mask = mask_of([len(response) for response in responses], columns.device)
         padded = columns.new_zeros(*mask.shape, 3)
         padded[mask] = columns
         return mask, padded.permute(2, 0, 1)

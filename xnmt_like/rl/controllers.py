@@ -1,14 +1,9 @@
 """Controllers of the coefficient of the KL penalty."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from xnmt_like.config import register
+from xnmt_like.config import NonNegative, Positive, register
 from xnmt_like.files.errors import OptionError
-
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 _MAX_ERROR = 0.2  # the KL counts as at most this share above or below its target
 

@@ -62,6 +62,10 @@ class RewardEvalTask(EvalTask):
     def prompts(self) -> Sequence[Prompt]:
         return self.prompt_reader.read(self.src_file, self.model, self.sampler.max_new_tokens)[: self.max_num_sents]
 
+    @property
+    def score_count(self) -> int | None:
+        return 1 if self.threshold is None else 2
+
     def check_inputs(self) -> None:
         columns_for(self.reward, self.prompts)
 

@@ -17,6 +17,7 @@ from xnmt_like.models.classifier import Classifier
 from xnmt_like.models.sampling import Ids, Sampler
 from xnmt_like.rl.prompts import Prompt
 from xnmt_like.rl.rollout import chunks
+from xnmt_like.training.naming import name_of
 
 Reward = Callable[..., Any]
 """Takes a list of prompts and a list of responses, and returns a number for each pair. `prompt + response` is the
@@ -92,7 +93,7 @@ def sample_and_reward(
         prompt = prompts[row]
         return f"the response {texts[row][:80]!r} to {prompt.text[:80]!r} ({prompt.file}:{prompt.line})"
 
-    rewards = checked_rewards(returned, len(prompts), f"The reward {_name_of(reward)}", describe)
+    rewards = checked_rewards(returned, len(prompts), f"The reward {name_of(reward)}", describe)
     return [Sample(*fields) for fields in zip(responses, texts, rewards, strict=True)]
 
 
@@ -123,7 +124,7 @@ def columns_for(reward: Reward, prompts: Sequence[Prompt]) -> dict[str, list[Any
     try:
         taken = signature.bind_partial([], []).arguments
     except TypeError as error:
-        message = f"The reward {_name_of(reward)} must take the prompts and the responses as its first two parameters."
+        message = f"The reward {name_of(reward)} must take the prompts and the responses as its first two parameters."
         raise OptionError("reward", message) from error
     columns = {}
     for name, parameter in signature.parameters.items():
@@ -142,13 +143,8 @@ def _cell(prompt: Prompt, parameter: inspect.Parameter, reward: Reward) -> Any:
         return parameter.default
     fix = suggest(parameter.name, prompt.cells) if prompt.cells else "To read a table, give prompt_reader a column."
     raise InputError(
-        f"has no column {parameter.name!r}, which the reward {_name_of(reward)} takes. {fix} "
+        f"has no column {parameter.name!r}, which the reward {name_of(reward)} takes. {fix} "
         "(If it is meant as an option, put it after a * in the function's parameters.)",
         prompt.file,
         prompt.line,
     )
-
-
-def _name_of(reward: Reward) -> str:
-    function = getattr(reward, "func", reward)
-    return getattr(function, "__name__", type(function).__name__)

@@ -70,7 +70,9 @@ class PPOTrainer:
         algorithm.temperature = Sampler(temperature=temperature).temperature
         self._seed = int(torch.randint(2**62, ())) if seed is None else seed
         self._context = TrainingContext(device=algorithm.model.device, precision=precision)
-        algorithm.trainer.bind(algorithm.parameter_groups())
+        groups = algorithm.optimizer_groups()
+        algorithm.trainer.check_model(algorithm.model, groups)
+        algorithm.trainer.bind(groups)
         algorithm.engine = TorchEngine(algorithm.trainer, self._context)
         self._updater = Updater(algorithm, algorithm.make_objective(self._context), self._context)
 

@@ -25,7 +25,7 @@ def check_compilable(regimen: "TrainingRegimen") -> None:
     """Raises an `OptionError` on `compile` for what would fail in training, or have no effect."""
     from torch._inductor import cpp_builder, exc
 
-    if getattr(regimen, "batch_report", None) is not None:
+    if regimen.batch_report is not None:
         message = "Automatic batching runs layers on lazy values, which cannot be compiled. Batch by hand"
         raise OptionError("compile", f"{message}, {_WITHOUT}")
     if next(layers_to_compile(regimen.model), None) is None:

@@ -2,8 +2,7 @@
 
 import logging
 import time
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from dataclasses import asdict
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
@@ -12,26 +11,21 @@ from xnmt_like.evaluation.score import Score
 from xnmt_like.files.errors import OptionError, XnmtLikeError
 from xnmt_like.models.weights import copy_weights, set_weights, weights_of
 from xnmt_like.training.checkpoints import Checkpoints
-from xnmt_like.training.compiling import Compiler
 from xnmt_like.training.context import TrainingContext
-from xnmt_like.training.intercepting import Interceptor, intercepted
+from xnmt_like.training.instruments import Instruments
 from xnmt_like.training.interruption import StopRequest, deferred_signals
-from xnmt_like.training.metrics_log import MetricsLog
-from xnmt_like.training.monitor import Watch
+from xnmt_like.training.journal import Journal
 from xnmt_like.training.parts import Stateful, Step
-from xnmt_like.training.profiler import Profiler
 from xnmt_like.training.randomness import RandomState, seed_everything
 from xnmt_like.training.selection import Selection, Verdict
 from xnmt_like.training.stages import Stage
 from xnmt_like.training.torch_engine import TorchEngine
-from xnmt_like.training.updates import DivergenceError, Updater, UpdateResult
+from xnmt_like.training.updates import DivergenceError, Updater
 
 if TYPE_CHECKING:
     from xnmt_like.training.regimen import TrainingRegimen
 
 logger = logging.getLogger(__name__)
-
-_UPDATES_PER_LINE = 100  # in the log, if the length of an epoch is not known
 
 
 class TrainingLoop:
@@ -46,24 +40,20 @@ class TrainingLoop:
         self._stage = Stage(regimen)
         self._selection = Selection(self._stage.lead.decay_rule)
         self._random = RandomState(context.device, context.peers)
-        folder, writes = context.folder, context.peers.is_writer
-        self._checkpoints = None if folder is None else Checkpoints(folder / "checkpoint")
-        self._metrics = MetricsLog(
-            folder / "metrics.jsonl" if folder and writes else None, regimen.log_dir if writes else None
-        )
+        self._checkpoints = None if context.folder is None else Checkpoints(context.folder / "checkpoint")
+        self._journal = Journal(regimen, context, self._stage, self._feed)
         self._evaluated_at: int | None = None
         self._saved_at: int | None = None
         self._saved_when = time.monotonic()
-        self._watch = None if context.monitor is None else Watch(context.monitor, regimen, context)
-        self._profiler: Profiler | None = None
+        self._instruments = Instruments(regimen, context)
 
     def run(self) -> None:
         self._start_engine()
-        with closing(self._regimen.engine), closing(self._metrics), deferred_signals() as stop, ExitStack() as stack:
-            self._intercept_engine(stack)
+        metrics = self._journal.metrics
+        with closing(self._regimen.engine), closing(metrics), deferred_signals() as stop, self._instruments.attached():
             seed_everything(self._context.seed, 1, self._context.peers.rank)
             resumed = self._resume()
-            self._metrics.open(self._progress.updates + 1 if resumed else 0)
+            metrics.open(self._progress.updates + 1 if resumed else 0)
             self._modules.train()
             if self._regimen.dev_zero and not resumed:
                 self._evaluate()
@@ -87,20 +77,6 @@ class TrainingLoop:
         make_engine = context.make_engine
         regimen.engine = make_engine(regimen, context) if make_engine else TorchEngine(regimen.trainer, context)
 
-    def _intercept_engine(self, stack: ExitStack) -> None:
-        context = self._context
-        interceptors: list[Interceptor] = [Compiler(self._regimen)] if context.compile else []
-        if context.profile and context.peers.is_writer:
-            folder = None if context.paths_are_scratch else context.folder
-            self._profiler = stack.enter_context(closing(Profiler(context.device, folder)))
-            interceptors.append(self._profiler)
-        if self._watch is not None:
-            interceptors += [self._watch, self._profiler.counting("monitor")] if self._profiler else [self._watch]
-        self._regimen.engine = intercepted(self._regimen.engine, interceptors)
-
-    def _phase(self, name: str) -> AbstractContextManager[None]:
-        return nullcontext() if self._profiler is None else self._profiler.phase(name)
-
     def _is_done(self) -> bool:
         return self._selection.stopped or self._stage.is_over(self._context.max_updates)
 
@@ -120,9 +96,7 @@ class TrainingLoop:
         """One update, and whatever falls due after it."""
         regimen, progress = self._regimen, self._progress
         examples_before = progress.examples
-        if self._profiler is not None:
-            lengths = filter(None, (progress.total_updates, self._context.max_updates))
-            self._profiler.before_update(min((length - progress.updates for length in lengths), default=None))
+        self._instruments.before_update()
         step = self._update()
         evaluates = regimen.dev_is_due(self._stage.lead, step, examples_before)
         if evaluates:
@@ -141,9 +115,9 @@ class TrainingLoop:
     def _update(self) -> Step:
         regimen, progress = self._regimen, self._progress
         started, rate = time.perf_counter(), regimen.trainer.learning_rate
-        with self._phase("data"):
+        with self._instruments.phase("data"):
             step = self._feed.next_step()
-        with self._phase("update"):
+        with self._instruments.phase("update"):
             result = self._updater.apply(step)
         if result.applied and regimen.scheduler is not None:
             regimen.scheduler.step()
@@ -154,62 +128,33 @@ class TrainingLoop:
         progress.targets += result.targets
         progress.skipped_updates += result.skipped is not None
         progress.seconds += time.perf_counter() - started
-        self._log_update(step, result, rate)
-        return step
-
-    def _log_update(self, step: Step, result: UpdateResult, rate: float) -> None:
-        regimen, progress = self._regimen, self._progress
-        means = {name: tally.mean for name, tally in result.tallies.items()}
-        record: dict[str, Any] = {"update": progress.updates, "epoch": step.epoch, **means, "lr": rate}
-        if result.gradient_norm is not None:
-            record["gradient_norm"] = result.gradient_norm
-        if result.skipped is not None:
-            record["skipped"] = result.skipped
+        record = self._journal.record_of(result, rate)
         regimen.after_update(record)
-        if self._watch is not None:
-            self._watch.after_update(record)
-        self._metrics.write(record)
+        self._instruments.after_update(record)
+        self._journal.write_update(record, result, step.ends_epoch)
         progress.loss = record.get("loss", progress.loss)
         self._context.on_update(progress)
-
-        tracker = self._stage.lead.train_loss_tracker
-        tracker.add(result.tallies, result.examples)
-        every = regimen.print_freq or (_UPDATES_PER_LINE if self._feed.steps_per_epoch is None else None)
-        if step.ends_epoch or (every is not None and progress.updates % every == 0):
-            named = tracker.take_means(step.ends_epoch)
-            loss = named.pop("loss", float("nan"))
-            figures = {name: record[name] for name in regimen.shown_statistics}
-            figures |= named if regimen.shows_named_losses else {}
-            shown = "".join(f"{name} {value:.4g}, " for name, value in figures.items())
-            self._say(f"{shown}loss {loss:.4f}, lr {rate:.3g}, {progress.examples / progress.seconds:,.0f} examples/s")
-
-    def _say(self, text: str) -> None:
-        name = self._regimen.name or self._stage.lead.name
-        name = f"[{name}] " if name else ""
-        logger.info("%sepoch %d, update %d: %s", name, self._progress.epoch, self._progress.updates, text)
+        return step
 
     def _evaluate(self) -> None:
         self._settle_weights()
         self._evaluated_at = self._progress.updates
         groups = self._regimen.dev_groups(self._stage.lead)
-        with self._random.set_aside(), self._phase("evaluation"):
+        with self._random.set_aside(), self._instruments.phase("evaluation"):
             own, *others = (self._context.evaluate(tasks, name) for name, tasks in groups.items())
             self._regimen.after_evaluation()
         self._modules.train()
         if own and (combinator := self._stage.lead.dev_combinator) is not None:
             own.insert(0, Score(next(iter(groups)), "combined", combinator([score.value for score in own]), True))
         scores = [score for group in (own, *others) for score in group]
-        if scores:
-            listed = [{key: asdict(score)[key] for key in ("task", "metric", "value")} for score in scores]
-            self._metrics.write({"update": self._progress.updates, "epoch": self._progress.epoch, "scores": listed})
-        with self._phase("saving"):
+        self._journal.write_scores(scores)
+        with self._instruments.phase("saving"):
             if own:
                 outcome = self._act_on(self._selection.judge(own[0], self._progress.updates))
             else:
                 outcome = ""
                 self._context.on_best()
-        if scores:
-            self._say(", ".join(f"{score.task} {score.metric} {score.value:.4g}" for score in scores) + outcome)
+        self._journal.say_scores(scores, outcome)
 
     def _act_on(self, verdict: Verdict) -> str:
         """Returns what to add to the log's line."""
@@ -269,7 +214,7 @@ class TrainingLoop:
             "engine": self._regimen.engine,
             "updater": self._updater,
             "selection": self._selection,
-            "metrics": self._metrics,
+            "metrics": self._journal.metrics,
             "random": self._random,
         }
         if self._regimen.scheduler is not None and self._progress.total_updates != 0:
@@ -282,7 +227,7 @@ class TrainingLoop:
             state: dict[str, Any] = {name: part.state_dict() for name, part in self._stateful_parts().items()}
             state |= {"weights": weights_of(self._modules), "evaluated_at": self._evaluated_at}
             if self._context.peers.is_writer:
-                with self._phase("saving"):
+                with self._instruments.phase("saving"):
                     self._checkpoints.save(self._progress.updates, state)
         self._saved_at, self._saved_when = self._progress.updates, time.monotonic()
 

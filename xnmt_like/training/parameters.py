@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from xnmt_like.files.errors import OptionError, options_below
-from xnmt_like.optim.trainers import Trainer
+from xnmt_like.optim.base import Trainer
 
 
 @dataclass(frozen=True)

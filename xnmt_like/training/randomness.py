@@ -15,12 +15,12 @@ from xnmt_like.training.distributed import Peers
 logger = logging.getLogger(__name__)
 
 
-def seed_everything(*keys: int) -> None:
-    """Different lists of keys give unrelated streams."""
+def seed_everything(*keys: int, cpu_only: bool = False) -> None:
+    """Different lists of keys give unrelated streams. Seeding every kind of device takes a millisecond."""
     seed = int(np.random.SeedSequence(list(keys)).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)
-    torch.manual_seed(seed)
+    (torch.default_generator if cpu_only else torch).manual_seed(seed)
 
 
 class RandomState:

@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -9,12 +10,14 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from xnmt_like.autobatch import BatchReport
 from xnmt_like.config import Count, DefaultComponent, DefaultRef, Incidental, Options, Writes
 from xnmt_like.data.reader import Reader
 from xnmt_like.evaluation.task import EvalTask
 from xnmt_like.files.errors import OptionError, options_below
+from xnmt_like.optim.base import Trainer, as_groups
 from xnmt_like.optim.schedulers import LRScheduler
-from xnmt_like.optim.trainers import SimpleSGDTrainer, Trainer, as_groups
+from xnmt_like.optim.trainers import SimpleSGDTrainer
 from xnmt_like.training.combinator import Combinator
 from xnmt_like.training.context import Progress, TrainingContext
 from xnmt_like.training.loop import TrainingLoop
@@ -22,6 +25,8 @@ from xnmt_like.training.parameters import ParameterChoice
 from xnmt_like.training.parts import Engine, Feed, Objective, Stateful, Step
 from xnmt_like.training.selection import DecayRule
 from xnmt_like.training.trackers import DevLossTracker, TrainLossTracker
+
+logger = logging.getLogger(__name__)
 
 _Length = Annotated[int, Field(ge=0)]
 
@@ -61,6 +66,9 @@ class TrainingRegimen:
     """Entries that `after_update` adds, and whose latest values the training lines of the log show."""
     shows_named_losses: ClassVar[bool] = False
     """Whether those lines also show the objective's further losses."""
+
+    batch_report: BatchReport | None = None
+    """What was batched automatically; None in a regimen that batches by hand."""
 
     def __init__(
         self,
@@ -180,6 +188,8 @@ class TrainingRegimen:
         self.progress = Progress()
         with self._choice.frozen():
             TrainingLoop(self, context or TrainingContext()).run()
+        if self.batch_report is not None and self.batch_report.calls_recorded:
+            logger.info(self.batch_report.describe())
         return self.progress
 
     def make_feed(self, context: TrainingContext) -> Feed:
@@ -240,7 +250,9 @@ class TrainingRegimen:
 
     def report(self) -> dict[str, Any]:
         """Further entries for result.json, asked for after training."""
-        return {}
+        found = self.batch_report
+        # Nothing is recorded when DyNet does the batching, or when a resumed run had no update left.
+        return {"autobatch": found.as_dict()} if found is not None and found.calls_recorded else {}
 
     @property
     def depends_on_length(self) -> bool:

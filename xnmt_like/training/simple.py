@@ -11,11 +11,11 @@ from torch import nn
 from xnmt_like.autobatch import BatchReport, batch_map
 from xnmt_like.config import Count, DefaultComponent, DefaultRef, InputFile, Options, register
 from xnmt_like.data.batchers import Batcher, SrcBatcher
-from xnmt_like.data.corpus import Corpus
+from xnmt_like.data.corpus import Corpus, describe_dropped
 from xnmt_like.files.errors import InputError, OptionError, options_below
 from xnmt_like.models.base import Loss, Model, named_losses, sum_losses
 from xnmt_like.models.loss_calculators import LossCalculator, MLELoss
-from xnmt_like.training.context import Progress, TrainingContext
+from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.feeds import Batch, CorpusFeed
 from xnmt_like.training.parts import BatchLoss, Feed, Objective, Tally, Window
 from xnmt_like.training.regimen import TrainingRegimen
@@ -90,7 +90,7 @@ class SimpleTrainingRegimen(TrainingRegimen):
         corpus, dropped = self.model.read_corpus(self.src_file, self.trg_file).for_training(
             max_src_len=self.max_src_len, max_trg_len=self.max_trg_len, max_examples=self.max_num_train_sents
         )
-        reasons = "".join(f"; {count:,} dropped ({reason})" for reason, count in dropped.items() if count)
+        reasons = describe_dropped(dropped)
         if not len(corpus):
             raise InputError(f"has no examples to train on{reasons}.", self.src_file)
         self._corpus_summary = f"{len(corpus):,} training examples{reasons}."
@@ -158,14 +158,14 @@ class AutobatchTrainingRegimen(SimpleTrainingRegimen):
     ) -> None:
         super().__init__(batcher=batcher or SrcBatcher(batch_size=1), **options)
         if self.batcher.batch_size != 1:
-            raise batch_size_error(self.batcher.batch_size)
+            raise _batch_size_error(self.batcher.batch_size)
         self.batch_report = BatchReport()
 
     @classmethod
     def check_options(cls, options: Options) -> Iterator[OptionError]:
         yield from super().check_options(options)
         if options.get("batcher.batch_size", default=1) != 1:
-            yield batch_size_error(options.get("batcher.batch_size"))
+            yield _batch_size_error(options.get("batcher.batch_size"))
 
     @property
     def batches_per_process(self) -> int:
@@ -178,22 +178,12 @@ class AutobatchTrainingRegimen(SimpleTrainingRegimen):
         report = self.batch_report if torch.is_grad_enabled() else None  # a monitor's pass is no part of training
         return sum_losses(batch_map(example_loss, examples, report=report))
 
-    def run(self, context: TrainingContext | None = None) -> Progress:
-        progress = super().run(context)
-        if self.report():
-            logger.info(self.batch_report.describe())
-        return progress
-
-    def report(self) -> dict[str, Any]:
-        # Nothing is recorded when DyNet does the batching, or when a resumed run had no update left.
-        return {"autobatch": self.batch_report.as_dict()} if self.batch_report.calls_recorded else {}
-
 
 def _no_targets() -> OptionError:
     return OptionError("trg_file", "The model has a trg_reader, so training needs trg_file.")
 
 
-def batch_size_error(batch_size: int | None) -> OptionError:
+def _batch_size_error(batch_size: int | None) -> OptionError:
     found = "a budget of words" if batch_size is None else batch_size
     return OptionError(
         "batcher" if batch_size is None else "batcher.batch_size",

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from xnmt_like.files.errors import XnmtLikeError
+from xnmt_like.optim.base import Trainer
 from xnmt_like.optim.sparse import gradient_values
-from xnmt_like.optim.trainers import Trainer
 from xnmt_like.training.context import TrainingContext
 from xnmt_like.training.parts import NOISY, NOT_FINITE, Objective, Outcome, Tally, Window, add_tallies
 
