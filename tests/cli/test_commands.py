@@ -5,9 +5,13 @@ import subprocess
 import sys
 
 import pytest
+from rich.text import Text
 from support.experiments import DEFAULTS, ROOT, write_recipe
 
+import xnmt_like
 from xnmt_like.cli.main import run_command
+from xnmt_like.cli.terminal import print_table
+from xnmt_like.runner.summary import Table
 
 
 @pytest.fixture
@@ -143,3 +147,77 @@ def test_help_does_not_import_torch():
         [sys.executable, "-X", "importtime", ROOT / "run.py", "--help"], capture_output=True, text=True
     )
     assert done.returncode == 0 and "predict" in done.stdout and "torch" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("chekc recipe.yaml", "Did you mean 'check'?"),
+        ("predcit model --output lines", "Did you mean 'predict'?"),
+        ("recipe.yaml --smok", "Did you mean '--smoke'?"),
+        ("compare runs --plot scores.txt", ".png, .svg or .pdf"),
+    ],
+)
+def test_a_misspelt_command_or_flag_gets_a_suggestion(capsys, words, advice):
+    with pytest.raises(SystemExit, match="2"):
+        run_command(words.split())
+    assert advice in capsys.readouterr().err
+
+
+def test_a_recipe_may_be_named_nearly_like_a_command_and_debug_may_come_first(command, tmp_path):
+    write_recipe(tmp_path, "one: {}").rename("checks")
+    assert "has no experiment 'two'" in command("checks", "two")[2]
+    assert command("--debug", "check", "checks")[0] == 0
+
+
+def test_compare_writes_the_format_that_the_plot_is_named_for(command, runs, tmp_path):
+    command("compare", runs, "--plot", "plot.svg")
+    assert (tmp_path / "plot.svg").read_bytes().startswith(b"<?xml")
+
+
+def test_compare_takes_a_folder_once_however_it_is_spelt(command, runs):
+    assert len(command("compare", runs / "slow", runs / "fast/../slow")[1].splitlines()) == 3
+
+
+def test_a_table_too_wide_for_the_terminal_is_printed_in_parts(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "40")
+    cells = [f"value-number-{index}" for index in range(5)]
+    print_table(Table(["experiment", *"abcde"], [["first", *cells]], 1))
+    lines = Text.from_ansi(capsys.readouterr().out).plain.splitlines()
+    assert max(map(len, lines)) <= 40
+    assert [cell for line in lines if line.startswith("first") for cell in line.split()[1:]] == cells
+
+
+def test_list_pads_no_line(command):
+    assert not any(line.endswith(" ") for line in command("list")[1].splitlines())
+
+
+def test_an_unknown_device_is_a_mistake_that_names_the_choices(command, runs, tmp_path):
+    for words in (
+        ("predict", runs / "slow/model", "--device", "gpu"),
+        ("check", write_recipe(tmp_path), "--set", "exp_global.device=gpu"),
+    ):
+        status, _, errors = command(*words)
+        assert status == 2 and "auto, cpu, cuda or cuda:N" in errors
+
+
+def test_an_output_folder_that_is_a_file_is_a_mistake(command, tmp_path):
+    recipe = write_recipe(tmp_path)
+    status, _, errors = command(recipe, "--out", "dev.src/runs")
+    assert status == 2 and errors.startswith("dev.src: is a file")
+
+
+def test_the_log_is_never_appended_to_an_input(command, tmp_path):
+    status, _, errors = command("check", write_recipe(tmp_path), "--set", "exp_global.log_file=train.trg")
+    assert status == 2 and "Choose another log_file" in errors
+
+
+def test_a_path_with_a_tilde_is_explained(command, tmp_path):
+    assert "Write out the '~'" in command("check", write_recipe(tmp_path), "--set", "train.src_file=~/a")[2]
+
+
+def test_python_takes_one_name_or_setting_without_a_list(tmp_path):
+    recipe = write_recipe(tmp_path, "one: {}\ntwo: {}")
+    assert xnmt_like.check(recipe, "two", settings="train.patience=2") == ["two"]

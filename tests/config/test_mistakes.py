@@ -72,6 +72,8 @@ def test_mistakes_come_together_each_once_and_the_rest_stays_usable(load):
         ("train.src_file: {DATA}/x", "in quotes"),
         ("train: !ToyRegimen{}", "Put a space"),
         ("\ttrain: {}", "not tabs"),
+        ("name:\xa0a\n  train: {}", "no-break space"),
+        ("```", "code fence"),
         ("train.label: \x07", "U+0007"),
     ],
 )

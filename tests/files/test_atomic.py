@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from xnmt_like.files.atomic import recover_folder, write_file, writing_folder
@@ -26,3 +28,19 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StorageError, match=r"Cannot write .*file/below"):
         write_file(tmp_path / "file/below", "text")
+
+
+def test_the_working_directory_is_refused_as_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(StorageError, match="Is a directory"):
+        write_file(".", "text")
+
+
+def test_a_pipe_and_a_link_are_written_through_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_file(tmp_path / "pipe", "text")
+        assert reader.read() == b"text"
+    (tmp_path / "link").symlink_to("file")
+    write_file(tmp_path / "link", "text")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "file").read_text() == "text"

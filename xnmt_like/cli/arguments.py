@@ -2,12 +2,15 @@
 
 import argparse
 import logging
+import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from xnmt_like import __version__
 from xnmt_like.cli.xnmt_flags import add_xnmt_flags
+from xnmt_like.files.errors import did_you_mean
 
 _EPILOG = """\
 `run` is the default command: `xnmt-like recipe.yaml` runs a recipe.
@@ -28,9 +31,19 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         parser.exit(2)
     if words[0] in ("-h", "--help", "--version"):
         parser.parse_args(words)
+    if words[0] == "--debug":
+        words = [*words[1:], words[0]]
     name, rest = (words[0], words[1:]) if words[0] in commands else ("run", words)
+    is_unknown = words[0] not in commands and words[0].isalpha() and not os.path.exists(words[0])
+    if is_unknown and (advice := did_you_mean(words[0], commands)):
+        parser.error(f"there is no command or recipe {words[0]!r}. {advice}")
+    command, known = commands[name], argparse.Namespace(command=name, console_level=logging.INFO)
     # Intermixed, so that experiments can be named after the flags too.
-    return commands[name].parse_intermixed_args(rest, argparse.Namespace(command=name, console_level=logging.INFO))
+    arguments, unknown = command.parse_known_intermixed_args(rest, known)
+    if unknown:
+        advice = did_you_mean(unknown[0].partition("=")[0], re.findall(r"--[\w-]+", command.format_usage()))
+        command.error(f"it does not take {unknown[0]!r}. {advice}".rstrip())
+    return arguments
 
 
 def _add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
@@ -61,7 +74,7 @@ def _add_commands(parser: argparse.ArgumentParser) -> dict[str, argparse.Argumen
 
     compare = add("compare", "set runs side by side: the options that differ, scores and speed")
     compare.add_argument("folders", metavar="DIR", nargs="+", type=Path, help="an output folder, or one experiment's")
-    compare.add_argument("--plot", metavar="FILE", type=Path, default=Path("compare.png"), help="default: %(default)s")
+    compare.add_argument("--plot", metavar="FILE", type=_plot, default="compare.png", help="default: %(default)s")
 
     listing = add("list", "list the registered components, or one's options")
     listing.add_argument("tag", metavar="TAG", nargs="?")
@@ -85,6 +98,12 @@ def _with_recipe(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     )
     add_xnmt_flags(command)
     return command
+
+
+def _plot(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise argparse.ArgumentTypeError(f"needs a name that ends in .png, .svg or .pdf, not {text!r}")
+    return Path(text)
 
 
 def _count(text: str) -> int:

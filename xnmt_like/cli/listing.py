@@ -1,22 +1,23 @@
 """The output of `list`."""
 
+import textwrap
+
 from rich.console import Console
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from xnmt_like.config import component_help, components_by_kind
 
 
 def print_components() -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column()
-    for kind, components in components_by_kind().items():
-        table.add_row(Text(kind, style="bold"))
+    kinds, console = components_by_kind(), _console()
+    indent = 5 + max(len(component.tag) for components in kinds.values() for component in components)
+    for kind, components in kinds.items():
+        console.print(Text(kind, style="bold"))
         for component in components:
-            table.add_row(Text(f"  !{component.tag}"), Text(component.summary))
-    _console().print(table)
+            lines = textwrap.wrap(component.summary, max(20, console.width - indent))
+            text = f"  !{component.tag}".ljust(indent) + ("\n" + " " * indent).join(lines)
+            console.print(Text(text.rstrip()), soft_wrap=True)
 
 
 def print_component(tag: str) -> None:

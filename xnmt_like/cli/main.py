@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from xnmt_like.cli.arguments import parse_arguments
 from xnmt_like.cli.process import fellow_processes, tune_process
 from xnmt_like.cli.xnmt_flags import apply_xnmt_flags
-from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError
+from xnmt_like.files.errors import InputError, OptionError, RecipeError, XnmtLikeError
 
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 
@@ -36,7 +36,7 @@ def run_command(words: Sequence[str], *, owns_process: bool = False) -> int:
 
             return execute(arguments)
     except XnmtLikeError as error:
-        is_mistake = isinstance(error, InputError | RecipeError)
+        is_mistake = isinstance(error, InputError | OptionError | RecipeError)
         # Every process finds the same mistakes; the first reports them.
         if not is_mistake or os.environ.get("LOCAL_RANK", "0") == "0":
             print(traceback.format_exc() if arguments.debug else error, file=sys.stderr)

@@ -3,8 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from rich import box
 from rich import progress as bars
@@ -74,18 +75,27 @@ class Terminal(logging.Handler):
 
 
 def print_table(table: Table) -> None:
-    """Cells are never cut: in a narrow terminal the headers wrap, and after that the lines."""
+    """Cells are never cut: in a narrow terminal the headers wrap, and after that the table comes in parts."""
     terminal, console = Console(), Console(width=_UNLIMITED_WIDTH)
-    drawn = _draw(table, table.header)
-    if terminal.is_terminal and console.measure(drawn).maximum > terminal.width:
-        drawn = _draw(table, [re.sub(r" |(?=/s$)", "\n", title) for title in table.header])
-    console.print(drawn)
+
+    def fits(columns: Sequence[int]) -> bool:
+        return not terminal.is_terminal or console.measure(_draw(table, columns)).maximum <= terminal.width
+
+    if not fits(range(len(table.header))):
+        table = replace(table, header=[re.sub(r" |(?=/s$)", "\n", title) for title in table.header])
+    part = [0]  # each part begins with the rows' names
+    for column in range(1, len(table.header)):
+        if len(part) > 1 and not fits([*part, column]):
+            console.print(_draw(table, part), "")
+            part = [0]
+        part.append(column)
+    console.print(_draw(table, part))
 
 
-def _draw(table: Table, header: list[str]) -> RichTable:
+def _draw(table: Table, columns: Sequence[int]) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, title in enumerate(header):
-        drawn.add_column(Text(title), justify="left" if index < table.text_columns else "right")
+    for column in columns:
+        drawn.add_column(Text(table.header[column]), justify="left" if column < table.text_columns else "right")
     for row in table.rows:
-        drawn.add_row(*map(Text, row))
+        drawn.add_row(*(Text(row[column]) for column in columns))
     return drawn

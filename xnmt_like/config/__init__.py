@@ -1,9 +1,8 @@
 """The registry of components, and recipes: parse, merge, check, build. It knows nothing of training."""
 
-from xnmt_like.config.building import Builder
 from xnmt_like.config.descriptions import describe, plugins_of, rebuild
 from xnmt_like.config.experiment import ExperimentSpec, FileOption
-from xnmt_like.config.help import ComponentHelp, OptionHelp, component_help, components_by_kind
+from xnmt_like.config.help import component_help, components_by_kind
 from xnmt_like.config.options import (
     BelowOne,
     Count,
@@ -22,14 +21,12 @@ from xnmt_like.config.options import (
 )
 from xnmt_like.config.placeholders import Conventions
 from xnmt_like.config.plugins import load_plugins
-from xnmt_like.config.recipe import Recipe, load_recipe
+from xnmt_like.config.recipe import load_recipe
 from xnmt_like.config.registry import register, registered
 from xnmt_like.config.view import Options
 
 __all__ = [
     "BelowOne",
-    "Builder",
-    "ComponentHelp",
     "Conventions",
     "Count",
     "DefaultComponent",
@@ -41,12 +38,10 @@ __all__ = [
     "InputFile",
     "LayerDim",
     "NonNegative",
-    "OptionHelp",
     "Options",
     "OutputFile",
     "Positive",
     "Reads",
-    "Recipe",
     "WeightNoise",
     "Writes",
     "component_help",

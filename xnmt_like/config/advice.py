@@ -6,7 +6,7 @@ from xnmt_like.config.nodes import DEFAULT, RANDOM, REF, REPEAT, Mapping, Node, 
 from xnmt_like.config.registry import registrations
 from xnmt_like.config.scalars import read_scalar
 from xnmt_like.config.shapes import Shape
-from xnmt_like.files.errors import suggest
+from xnmt_like.files.errors import did_you_mean, suggest
 
 _MAKE_A_LIST = "Put it in [brackets], or start each item with '- '."
 
@@ -22,7 +22,7 @@ def suggest_tag(tag: str, shape: Shape) -> str:
             return _MAKE_A_LIST
         return f"Choose from: {', '.join(fitting)}." if fitting else "Give a plain value."
     for known in (fitting, [f"!{name}" for name in (*registrations(), REF, DEFAULT, RANDOM, REPEAT)]):
-        if (advice := suggest(f"!{tag}", known)).startswith("Did"):
+        if advice := did_you_mean(f"!{tag}", known):
             return advice
     choices = f"{suggest('', fitting, most=20)} " if fitting else ""
     return f"{choices}A tag of your own needs its file under 'plugins'."

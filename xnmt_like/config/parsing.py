@@ -22,8 +22,10 @@ _SEPARATORS, _STAND_INS = "\x85\u2028\u2029", "\U0010fff0\U0010fff1\U0010fff2"
 _HIDE, _REVEAL = str.maketrans(_SEPARATORS, _STAND_INS), str.maketrans(_STAND_INS, _SEPARATORS)
 _STANDARD = "tag:yaml.org,2002:"
 _IMPLIED_TAGS = {"!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "null", "map", "seq", "merge"))}
+_NO_BREAK_SPACE = re.compile(r"[ -]*+(?:[\w.-]+:)?\xa0")  # in the indentation, or after a key
 _HINTS = (
     (r"^ *\t", "Indent with spaces, not tabs."),
+    (r"^ *```", "Remove the lines of the code fence."),
     (r"[:\-\[,]\s+\{\w+\}[^\s,\]}]", 'Put text that starts with a placeholder in quotes: "{DATA}/train.txt".'),
     (r"![\w.]+\{", "Put a space between the tag and its '{'."),
     (r'"[^"]*\\', "Put text with backslashes in single quotes."),
@@ -114,6 +116,9 @@ class _Composer:
     def _syntax_mistake(self, error: Any, lines: list[str]) -> InputError:
         mark = error.problem_mark or error.context_mark
         line = min(mark.line if mark else 0, len(lines) - 1)
+        for index, text in enumerate(lines[: line + 1]):  # the parser notices this one only on a later line
+            if _NO_BREAK_SPACE.match(text):
+                return self._place(index).mistake("YAML takes the no-break space here for text. Type a plain space.")
         context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         hints = (hint for pattern, hint in _HINTS if re.search(pattern, lines[line][:500]))
         hint = next(hints, "Check the indentation, brackets and quotes.")

@@ -1,6 +1,5 @@
 """Reads merged nodes as values of their options, and says what is wrong with those that do not fit."""
 
-import difflib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,7 +42,7 @@ from xnmt_like.config.scalars import read_scalar, reason_of
 from xnmt_like.config.shapes import Form, Shape
 from xnmt_like.config.signatures import NO_DEFAULT, Option
 from xnmt_like.config.unsupported import asks_nothing, needless_options, unsupported_options, unsupported_tag
-from xnmt_like.files.errors import InputError, suggest
+from xnmt_like.files.errors import InputError, closest, suggest
 
 
 @dataclass
@@ -254,7 +253,7 @@ class Reader:
                 known = [*signature.options, *([] if part.slot.steps else ["extends", "sweep"])]
                 advice = suggest(name, known, most=40) if known else "It takes no options."
                 self.refuse(part.slot, f"!{part.registration.tag} has no option {name!r}. {advice}", key.place)
-                meant.update(difflib.get_close_matches(name.lower(), known, n=1))
+                meant.add(closest(name, known) or name)
         return meant
 
     def _name(self, part: Part, name: Node | None) -> None:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import pydantic
 
 from xnmt_like.config.options import DefaultComponent, DefaultRef, Incidental, Reads, Writes
-from xnmt_like.files.errors import suggest
+from xnmt_like.files.errors import did_you_mean
 
 _Marker = TypeVar("_Marker")
 _OUR_MARKERS = (DefaultComponent, DefaultRef, Incidental, Reads, Writes)
@@ -146,8 +146,7 @@ class Shape:
 
     def suggestion(self, text: str) -> str:
         choices = [choice for form in self.forms for choice in form.choices if isinstance(choice, str)]
-        advice = suggest(text, choices)
-        return advice if advice.startswith("Did") else ""
+        return did_you_mean(text, choices)
 
 
 def _forms(annotation: Any, metadata: tuple[Any, ...]) -> abc.Iterator[Form]:

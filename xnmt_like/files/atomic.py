@@ -31,13 +31,18 @@ def explain_write_errors(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def write_file(path: str | os.PathLike[str], content: str | bytes) -> None:
-    target = Path(path)
-    # Processes that share an output folder may write its summary at the same moment.
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    with explain_write_errors(target):
+    target, data = Path(path), content.encode() if isinstance(content, str) else content
+    with explain_write_errors(path):
+        # A rename would put a plain file in the place of a pipe, a device or a link.
+        if target.exists() and not target.is_file():
+            target.write_bytes(data)
+            return
+        target = Path(os.path.realpath(target))
+        # Processes that share an output folder may write its summary at the same moment.
+        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            partial.write_bytes(data)
             _flush(partial)
             partial.replace(target)
         finally:

@@ -4,6 +4,7 @@ import difflib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class XnmtLikeError(Exception):
@@ -51,12 +52,35 @@ class StorageError(XnmtLikeError):
     """A file could not be written. What was there before is still whole."""
 
 
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this one may be a misspelling of."""
+    by_folded = {choice.casefold(): choice for choice in sorted(known)}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known names, or nothing when none is close."""
+    close = closest(name, known)
+    return "" if close is None else f"Did you mean {close!r}?"
+
+
 def suggest(name: str, known: Iterable[str], *, most: int = 12) -> str:
     """A sentence that offers the closest of the known names, or lists them when none is close."""
     choices = sorted(known)
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[close[0]]!r}?"
     if not choices:
         return "There are none to choose from."
-    return f"Choose from: {', '.join(choices[:most])}{', ...' if len(choices) > most else '.'}"
+    listed = f"Choose from: {', '.join(choices[:most])}{', ...' if len(choices) > most else '.'}"
+    return did_you_mean(name, choices) or listed
+
+
+def suggest_path(path: Path, relative: str = "Paths start at the working directory.") -> str:
+    """Advice on a path that does not exist, by its first missing part. `relative` says where such paths start."""
+    missing = next((part for part in reversed(path.parents) if not os.path.exists(part)), path)
+    if str(missing) == "~":
+        return "Write out the '~': only a shell knows it."
+    try:
+        beside = os.listdir(missing.parent)
+    except OSError:
+        beside = []
+    return did_you_mean(missing.name, beside) or ("Check its name." if path.is_absolute() else relative)

@@ -12,7 +12,7 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import IO, Any
 
-from xnmt_like.files.errors import InputError, suggest
+from xnmt_like.files.errors import InputError, suggest_path
 
 MAX_LINE_LENGTH = 1_000_000  # characters
 
@@ -195,15 +195,8 @@ def _explain_read_errors(name: str | os.PathLike[str]) -> Iterator[None]:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"is a damaged or incomplete gzip file ({error}). Copy or pack it again.", name) from error
     except FileNotFoundError as error:
-        raise InputError(f"no such file. {_suggest_file(Path(name))}", name) from error
+        raise InputError(f"no such file. {suggest_path(Path(name))}", name) from error
     except IsADirectoryError as error:
         raise InputError("is a folder. Name a file in it.", name) from error
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}.", name) from error
-
-
-def _suggest_file(path: Path) -> str:
-    try:
-        return suggest(path.name, [entry.name for entry in path.parent.iterdir()])
-    except OSError:
-        return f"There is no readable folder {path.parent}; relative paths start at the working directory."

@@ -10,7 +10,7 @@ from typing import Any
 
 from xnmt_like.config import ExperimentSpec
 from xnmt_like.data import corpora
-from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError, suggest
+from xnmt_like.files.errors import InputError, RecipeError, XnmtLikeError, suggest_path
 from xnmt_like.models.base import Model
 from xnmt_like.models.store import LoadSerialized, require_room_for_model
 from xnmt_like.runner.backends import check_backend, check_tools
@@ -24,6 +24,8 @@ from xnmt_like.runner.smoke import Scratch
 from xnmt_like.runner.workspace import Workspace
 
 logger = logging.getLogger(__name__)
+
+_WHERE_PATHS_START = "Paths start at the working directory; {EXP_DIR} is the recipe's."
 
 
 def check_recipe(workspace: Workspace) -> None:
@@ -53,7 +55,8 @@ def _missing_inputs(workspace: Workspace, spec: ExperimentSpec) -> Iterator[Inpu
             yield problems[use.option]
         elif producer is None:
             if not (os.path.exists(use.value) or use.or_name or corpora.is_public(use.value)):
-                yield use.mistake(f"There is no file {use.value}. {_suggest_path(Path(use.value))}")
+                advice = suggest_path(Path(use.value), _WHERE_PATHS_START)
+                yield use.mistake(f"There is no file {use.value}. {advice}")
         elif producer not in workspace.selected and not _is_left_by(workspace, producer, use.value):
             yield use.mistake(f"{use.value} comes from {producer.name!r}, which has not finished. Name it too.")
 
@@ -62,20 +65,6 @@ def _is_left_by(workspace: Workspace, producer: ExperimentSpec, path: str) -> bo
     # model/ appears at the first dev evaluation, long before it is the final model.
     folder = workspace.folder(producer)
     return os.path.exists(path) and (is_preprocessed(path, producer) or folder.is_finished or not folder.read_record())
-
-
-def _suggest_path(path: Path) -> str:
-    """Looks for the first part of the path that is missing."""
-    missing = next(part for part in (*reversed(path.parents), path) if not os.path.exists(part))
-    try:
-        near = suggest(missing.name, os.listdir(missing.parent), most=0)
-    except OSError:
-        near = ""
-    if near.startswith("Did you mean"):
-        return near
-    return (
-        "Check its name." if path.is_absolute() else "Paths start at the working directory; {EXP_DIR} is the recipe's."
-    )
 
 
 def absent_corpora(spec: ExperimentSpec) -> list[str]:
@@ -169,6 +158,11 @@ class Trial:
             choose_device(experiment.exp_global.device)
             check_backend(experiment)
             check_tools(experiment)
+        log = spec.options.get("exp_global.log_file")
+        if log is not None and any(os.path.realpath(log) == os.path.realpath(use.value) for use in spec.inputs()):
+            raise spec.mistake(
+                "exp_global.log_file", f"The log would be added to the input {log}. Choose another log_file."
+            )
         for copy_path in self._workspace.model_copies(spec):
             require_room_for_model(copy_path)
         if experiment.train is not None:

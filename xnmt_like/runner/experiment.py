@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from xnmt_like.config import Count, DefaultComponent, Incidental, Options, Writes, register
 from xnmt_like.data.preproc.runner import PreprocRunner
@@ -11,6 +11,7 @@ from xnmt_like.evaluation.task import EvalTask
 from xnmt_like.files.errors import OptionError
 from xnmt_like.models.base import Model
 from xnmt_like.nn.initializers import GlorotInitializer, Initializer, ZeroInitializer
+from xnmt_like.runner.hardware import valid_device
 from xnmt_like.training.context import Precision
 from xnmt_like.training.monitor import Monitor
 from xnmt_like.training.regimen import TrainingRegimen
@@ -57,7 +58,7 @@ class ExpGlobal:
         bias_init: Annotated[Initializer | None, DefaultComponent(ZeroInitializer)] = None,
         loss_comb_method: LossCombination = "sum",
         seed: Annotated[int, Field(ge=0)] = 1,
-        device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Incidental()] = "auto",
+        device: Annotated[str, AfterValidator(valid_device), Incidental()] = "auto",
         threads: Annotated[Count | None, Incidental()] = None,
         precision: Precision = "fp32",
         compile: bool = False,

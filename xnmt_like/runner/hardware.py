@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +12,14 @@ import torch
 from xnmt_like.files.errors import OptionError
 
 
+def valid_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
+        raise OptionError("exp_global.device", "A device is auto, cpu, cuda or cuda:N.")
+    return name
+
+
 def choose_device(name: str) -> torch.device:
+    valid_device(name)
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))

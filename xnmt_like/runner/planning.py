@@ -26,8 +26,8 @@ class Plan:
 
 
 def make_plan(spec: ExperimentSpec, fingerprint: Mapping[str, Any], folder: ExperimentFolder, overwrite: bool) -> Plan:
-    if folder.path.is_file():
-        raise InputError("is a file, but the experiment needs a folder here. Move it, or use --out.", folder.path)
+    if file := next((path for path in (folder.path, *folder.path.parents) if path.is_file()), None):
+        raise InputError("is a file, but the experiment needs a folder here. Move it, or use --out.", file)
     if foreign := folder.foreign_files():
         raise InputError(
             f"holds {', '.join(foreign)}, but no run.json, so no run wrote them. Move them, or use --out.", folder.path

@@ -27,6 +27,7 @@ _STYLE: dict[Any, Any] = {
 }
 _DASHES = ("-", "--", "-.", ":")  # runs that make the same updates draw the same line
 _MOST_PANELS = 36
+_LEAST_BARS = 3  # there is room for so many, or a lone bar would fill its panel
 _WIDTH, _CHARACTER = 4.4, 0.12  # inches: of a panel, and what a label's character takes in the margin and the legend
 _LABEL_ROOM = 16  # characters
 
@@ -52,6 +53,7 @@ def draw_comparison(
         for name in list(dev)[:1]:
             lines.setdefault((name, True), {}).setdefault(label, []).append(dev[name])
     order = {label: index for index, label in enumerate(logs)}
+    named: set[str] = set()
     overhang = max([0, *(len(label) - _LABEL_ROOM for label in logs)])
     with _panels(file, len(lines) + len(bars), width=_WIDTH + _CHARACTER * overhang) as panels:
         for panel, ((title, is_dev), curves) in zip(panels, lines.items(), strict=False):
@@ -59,7 +61,9 @@ def draw_comparison(
                 _draw_mean(panel, title, own, is_dev, color=f"C{order[label]}", linestyle=_DASHES[order[label] % 4])
                 for label, own in curves.items()
             ]
-            panel.legend(drawn, list(curves), frameon=False)
+            if not named.issuperset(curves):  # a second legend would only cover the curves
+                panel.legend(drawn, list(curves), frameon=False)
+                named.update(curves)
         for panel, (title, values) in zip(panels[len(lines) :], bars.items(), strict=True):
             _draw_bars(panel, title, values, [f"C{order[label]}" for label in values])
 
@@ -107,8 +111,11 @@ def _draw_bars(panel: Any, title: str, values: Mapping[str, Sequence[float]], co
     drawn = panel.barh(range(len(values)), means, xerr=spreads if any(spreads) else None, color=colors, height=0.6)
     panel.bar_label(drawn, [f"{mean:,.0f}" if abs(mean) >= 1000 else f"{mean:.4g}" for mean in means], padding=3)
     panel.set(title=title, yticks=range(len(values)), yticklabels=list(values))
-    panel.invert_yaxis()
+    spare = max(0, _LEAST_BARS - len(values)) / 2
+    panel.set_ylim(len(values) - 0.5 + spare, -0.5 - spare)
     panel.margins(x=0.18)
+    if not any(means):
+        panel.set_xlim(0, 1)
 
 
 @contextmanager
@@ -126,5 +133,5 @@ def _panels(file: Path, count: int, title: str | None = None, width: float = _WI
             figure.suptitle((title or "") + ("" if count else "\nNothing was trained."))
         yield [figure.add_subplot(rows, columns, number) for number in range(1, count + 1)]
         image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=100)
+        figure.savefig(image, format=file.suffix[1:], dpi=100)
     write_file(file, image.getvalue())

@@ -72,7 +72,6 @@ def run(
     `settings` are "PATH=VALUE", as for --set. A mistake raises a `RecipeError` before anything trains. An experiment
     that fails has the status "failed", one that another process is running "running", and one loaded as done "skipped".
     """
-    names = [names] if isinstance(names, str) else names
     workspace = Workspace(recipe, names, out=out, settings=settings, conventions=conventions)
     check_recipe(workspace)
     for spec in workspace.selected:

@@ -137,15 +137,17 @@ def draw_summary(file: Path, runs: Sequence[Run]) -> None:
     groups = seed_groups({label: result for label, _, result in finished})
     group_of = {label: group for group, labels in groups.items() for label in labels}
     logs: dict[str, list[Path]] = {}
-    bars: dict[str, dict[str, list[float]]] = {}
+    scores: dict[str, dict[str, list[float]]] = {}
+    speeds: dict[str, list[float]] = {}
     for label, folder, result in finished:
         shown = group_of.get(label, label)
         logs.setdefault(shown, []).append(folder.metrics)
-        speed = {"training examples per second": result.get("examples_per_second") or None}
-        for title, value in (labelled_scores(result) | speed).items():
+        for title, value in labelled_scores(result).items():
             if value is not None:
-                bars.setdefault(title, {}).setdefault(shown, []).append(value)
-    draw_comparison(file, logs, bars)
+                scores.setdefault(title, {}).setdefault(shown, []).append(value)
+        if speed := result.get("examples_per_second"):
+            speeds.setdefault(shown, []).append(speed)
+    draw_comparison(file, logs, scores | ({"training examples per second": speeds} if speeds else {}))
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
@@ -156,7 +158,7 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
         if not found:
             raise InputError("holds no run. Name an output folder, or the folder of one experiment in it.", path)
         folders += found
-    folders = list(dict.fromkeys(folders))
+    folders = list({folder.resolve(): folder for folder in folders}.values())
     names_differ = len({folder.resolve().name for folder in folders}) == len(folders)
     unfinished = {"status": "unfinished", "scores": []}
     return [

@@ -29,6 +29,7 @@ class Workspace:
         conventions: Conventions | None = None,
     ) -> None:
         register_builtins()
+        names, settings = ([given] if isinstance(given, str) else given for given in (names, settings))
         self.file = Path(recipe)
         self.out = Path("runs", self.file.stem) if out is None else Path(out)
         placeholders = {"OUT": str(self.out), "DATA": str(data_folder())}
