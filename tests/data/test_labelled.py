@@ -58,3 +58,13 @@ def test_any_text_gives_rows_or_our_own_error(tmp_path, text):
     except InputError:
         return
     assert all(0 <= row.label < len(reader.labels) for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("usual", "stray"), [("pos", "POS"), ("pos", "pos."), ("caf\xe9", "cafe\u0301"), ("1", "\uff11"), ("1", "n/a")]
+)
+def test_a_label_that_looks_like_a_slip_is_named_with_its_line(tmp_path, caplog, usual, stray):
+    read(tmp_path / "clean", f"text,label\na,{usual}\nb,{usual}\nc,0\n")
+    assert not caplog.text
+    read(tmp_path / "table", f"text,label\na,{usual}\nb,{stray}\nc,{usual}\nd,0\n")
+    assert f"table:3: the label {stray!r} becomes a class of its own" in caplog.text

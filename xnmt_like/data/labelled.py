@@ -1,7 +1,10 @@
 """Texts, or pairs of texts, with a label each, in a table."""
 
+import logging
 import os
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +16,8 @@ from xnmt_like.data.vocab import Vocab
 from xnmt_like.files.errors import InputError, OptionError, suggest
 from xnmt_like.files.tables import Row, read_table
 from xnmt_like.files.text import split_tokens
+
+logger = logging.getLogger(__name__)
 
 MaxLength = Annotated[int, Field(ge=4)] | None
 LabelVocab = Annotated[Vocab | None, DefaultComponent(Vocab, special_tokens=False)]
@@ -147,7 +152,11 @@ class TableReader(TextTableReader):
 
     def fill_vocabs(self, path: str | os.PathLike[str]) -> None:
         rows = self._rows(path)
-        self.label_vocab.count([self._label(row, path) for row in rows])
+        names = [self._label(row, path) for row in rows]
+        for name, doubt in _doubtful_labels(names):
+            message = "%s:%d: the label %r becomes a class of its own, though %s. Correct it if it is a slip."
+            logger.warning(message, path, rows[names.index(name)].line, name[:40], doubt)
+        self.label_vocab.count(names)
         self.count_words(rows)
 
     def _rows(self, path: str | os.PathLike[str]) -> list[Row]:
@@ -183,6 +192,19 @@ def labels_in(vocab: Vocab) -> Sequence[str]:
         return vocab.tokens
     except InputError:
         return []
+
+
+def _doubtful_labels(names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Those that are probably a commoner label spelt another way, or a note in a column of numbers, and why."""
+    words = Counter(name for name in names if not _is_number(name.lstrip("+-")))
+    are_numbers = words.total() < len(names) / 2
+    commonest: dict[str, str] = {}
+    for name, _ in Counter(names).most_common():
+        usual = commonest.setdefault(unicodedata.normalize("NFKC", name).casefold().removesuffix("."), name)
+        if usual != name:
+            yield name, f"it looks like {usual[:40]!r}"
+        elif are_numbers and name in words:
+            yield name, "most labels are numbers"
 
 
 def _is_number(text: str) -> bool:
