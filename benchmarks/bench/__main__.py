@@ -38,13 +38,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/bench", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(suites)}; by default all")
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=6, help="how long both translators train for `search`")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "bench")
     parser.add_argument("--peers", type=Path, default=ROOT / ".peers", help="the folder of the peers' environments")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(suites):
         parser.error(f"there is no suite {min(unknown)!r}. Choose from: {', '.join(suites)}.")
 
-    setting = Setting(arguments.out.resolve(), arguments.peers.resolve(), untouched)
+    setting = Setting(arguments.out.resolve(), arguments.peers.resolve(), untouched, arguments.epochs)
     setting.out.mkdir(parents=True, exist_ok=True)
     stored_at = setting.out / "results.json"
     stored = json.loads(stored_at.read_text()) if stored_at.exists() else {"peak": 0, "suites": {}}

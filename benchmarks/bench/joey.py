@@ -24,11 +24,13 @@ def training_speed(setting: Setting, updates: int, overrides: str | None = None)
         return _last(r"Tokens per Sec: *([\d.]+)", _run(setting, "train", config, "--skip-test"))
 
 
-def train_in_full(setting: Setting) -> None:
+def train(setting: Setting) -> None:
     """Unless an earlier run has."""
-    finished = setting.out / "joeynmt" / "finished"
+    finished = setting.out / "joeynmt" / f"trained-for-{setting.epochs}-epochs"
     if not finished.exists():
-        _run(setting, "train", _config(finished.parent), "--skip-test")
+        config = _config(finished.parent)
+        config["training"]["epochs"] = setting.epochs
+        _run(setting, "train", config, "--skip-test")
         finished.touch()
 
 

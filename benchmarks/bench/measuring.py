@@ -20,6 +20,7 @@ class Setting:
     out: Path
     peers: Path
     peer_environment: dict[str, str]  # without what `tune_process` adds for us
+    epochs: int  # of the translators that are then searched with
 
     def python_of(self, peer: str) -> Path:
         python = self.peers / peer / "bin" / "python"

@@ -51,7 +51,7 @@ def tagger(setting: Setting) -> Comparison:
         "plain loop": _training(model(), _looped, windows[:4]),
         "autobatched": _training(model(), _batched, windows),
     }
-    with torch.backends.mkldnn.flags(enabled=False):  # the counter does not see into oneDNN's LSTM
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):  # the counter does not see into oneDNN's LSTM
         flops = _flops(model(), _batched, windows[1])
     return Comparison("Tagger", "sentences/s", contenders, flops)
 

@@ -19,8 +19,8 @@ _UNIT = "tokens/s"
 
 def lstm(setting: Setting) -> Comparison:
     contenders = {
-        "Joey NMT": partial(joey.training_speed, setting, 60),
-        "xnmt_like": partial(training_speed, *_LSTM, 60),
+        "Joey NMT": partial(joey.training_speed, setting, 100),
+        "xnmt_like": partial(training_speed, *_LSTM, 100),
     }
     return Comparison("LSTM translator", _UNIT, contenders, _flops_per_token(*_LSTM), has_peer=True)
 
@@ -34,9 +34,9 @@ def transformer(setting: Setting) -> Comparison:
 
 
 def search(setting: Setting) -> Comparison:
-    """Both programs train first, for six epochs. That is kept for later runs."""
-    joey.train_in_full(setting)
-    result = run_experiment(*_LSTM, setting.out / "translate")
+    """Both programs train first. That is kept for later runs."""
+    joey.train(setting)
+    result = run_experiment(*_LSTM, setting.out / "translate", f"train.run_for_epochs={setting.epochs}")
     model = xnmt_like.load(setting.out / "translate" / _LSTM[1] / "model", device="cpu")
     lines = corpus_file("tanaka/test.ja").read_text(encoding="utf-8").splitlines()
     notes = {"xnmt_like": f"BLEU {result['scores'][0]['value']:.1f}"}

@@ -116,6 +116,9 @@ class Recorder:
             elif cls is tuple or cls is list:
                 key += (cls, len(value))
                 self.describe(value, key, ids)
+            elif (weight := self._parameters.get(id(value))) is not None:
+                key.append(weight.kind)
+                ids.append(weight.id)
             else:
                 self.describe((value,), key, ids)
         if kwargs:
