@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
+import numpy as np
 import torch
 import torch._functorch.utils
 from greenlet import getcurrent
@@ -110,7 +111,7 @@ def _quick_tensor(original: Callable[..., Tensor]) -> Callable[..., Any]:
         data = args[0]
         if type(data) is int and -_LIMIT < data < _LIMIT and (not kwargs or _are_defaults(kwargs)):
             return recorder.index_tensor(data)
-        if type(data) is list and len(data) > 1 and _NUMBERS.issuperset(map(type, data)):
+        if type(data) is np.ndarray or (type(data) is list and len(data) > 1 and _NUMBERS.issuperset(map(type, data))):
             with torch._C.DisableTorchFunction():
                 return original(*args, **kwargs)
         return original(*args, **kwargs)

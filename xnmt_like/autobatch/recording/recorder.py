@@ -195,7 +195,7 @@ class Recorder:
         if identity in self.promoted:
             return self.promoted[identity][1]
         with torch._C.DisableTorchFunction():
-            if tensor.dtype is torch.int64 and tensor.numel() == 1 and tensor.is_cpu:
+            if tensor.numel() == 1 and tensor.dtype is torch.int64 and tensor.is_cpu:
                 return self._index_constant(tensor.shape, tensor.item())
             if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
                 raise Unrecordable("takes a sparse, nested or quantized tensor")
