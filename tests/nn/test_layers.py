@@ -11,7 +11,7 @@ from xnmt_like.autobatch import Ragged
 from xnmt_like.files.errors import OptionError
 from xnmt_like.nn.embedders import DenseWordEmbedder, SimpleWordEmbedder
 from xnmt_like.nn.initializers import GlorotInitializer, ZeroInitializer
-from xnmt_like.nn.kernels import StepProduct, cross_entropy
+from xnmt_like.nn.kernels import StepProduct, cross_entropy, largest
 from xnmt_like.nn.scorers import Softmax
 from xnmt_like.nn.transducers import BiLSTMSeqTransducer, LSTMState, UniLSTMSeqTransducer
 from xnmt_like.nn.transforms import Linear, NonLinear
@@ -189,3 +189,11 @@ def test_impossible_sizes_are_refused_by_name(option, build):
     with pytest.raises(OptionError) as caught:
         build()
     assert caught.value.option == option
+
+
+@pytest.mark.parametrize(("width", "count"), [(7, 5), (640, 5), (4111, 5), (1000, 1)])
+def test_largest_is_topk(width, count):
+    values = torch.randn(40, width, generator=torch.Generator().manual_seed(width))
+    values[0, -3:] += 10  # in the columns that belong to no group
+    values[1, :: max(1, width // 32)] += 10  # all in one group
+    torch.testing.assert_close(largest(values, count), tuple(values.topk(count)), rtol=0, atol=0)

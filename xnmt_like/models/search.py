@@ -10,6 +10,7 @@ from torch import Tensor
 
 from xnmt_like.config import Count, DefaultComponent, register
 from xnmt_like.data.vocab import Vocab
+from xnmt_like.nn.kernels import largest
 
 
 class Decoding(Protocol):
@@ -108,8 +109,7 @@ class BeamSearch(SearchStrategy):
             log_probs = decoding.step(torch.tensor(last_tokens))  # (live hypotheses of all sentences, vocabulary)
             if self.scores_proc is not None and (processed := self.scores_proc(log_probs)) is not None:
                 log_probs = processed
-            best = log_probs.topk(min(self.beam_size, log_probs.shape[1]))
-            word_scores, words = best.values.tolist(), best.indices.tolist()
+            word_scores, words = (each.tolist() for each in largest(log_probs, min(self.beam_size, log_probs.shape[1])))
             rows: list[int] = []
             start = 0
             for beam in beams:

@@ -73,10 +73,11 @@ class DefaultTranslator(Model):
         self._check_sizes()
 
     def forward(self, example: Pair) -> Loss:
-        source, target = as_ids(example.src, self.device), as_ids(example.trg, self.device)
+        decoder, device = self.decoder, self.device
+        source, target = as_ids(example.src, device), as_ids(example.trg, device)
         encodings, h, c = self.encoder(self.src_embedder(source))
-        words = (target, source) if self.decoder.needs_sources else (target,)
-        return self.decoder.scorer(self.decoder(self.attender, encodings, h, c, *words), target)
+        words = (target, source) if decoder.needs_sources else (target,)
+        return decoder.scorer(decoder(self.attender, encodings, h, c, *words), target)
 
     def batch_loss(self, examples: Sequence[Pair]) -> Loss:
         if not can_batch(self, "batch_loss"):

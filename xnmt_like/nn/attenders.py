@@ -45,7 +45,10 @@ class Attention:
 
     def contexts(self, states: Tensor) -> Tensor:
         """(rows, state_dim) -> the weighted sums of the encodings (rows, input_dim)"""
-        return (self.weights(states).unsqueeze(2) * self.encodings).sum(1)
+        weights = self.weights(states)
+        if weights.requires_grad or self.encodings.requires_grad or torch.is_autocast_enabled(weights.device.type):
+            return (weights.unsqueeze(2) * self.encodings).sum(1)  # the gradient of a batched product is slower
+        return torch.bmm(weights.unsqueeze(1).to(self.encodings.dtype), self.encodings).squeeze(1)
 
     def select(self, rows: Tensor | slice) -> "Attention":
         """The same for these rows, which may repeat. It applies to every attribute that is a tensor."""
@@ -103,7 +106,7 @@ class MlpAttender(Attender):
     def _scores(self, keys: Tensor, states: Tensor) -> Tensor:
         """(..., length, hidden_dim), (..., state_dim) -> (..., length)"""
         queries = functional.linear(states, self.state_weight).unsqueeze(-2)
-        hidden = torch.add(keys, queries, alpha=2).sigmoid()
+        hidden = torch.add(keys, queries, alpha=2).sigmoid_()
         with torch.autocast(keys.device.type, enabled=False):  # in 16 bits, the constant would drown the differences
             return 2 * (hidden @ full_precision(self.score_weight).squeeze(0))
 
@@ -114,6 +117,12 @@ class _MlpAttention(Attention):
     def __init__(self, attender: MlpAttender, encodings: Ragged) -> None:
         super().__init__(attender, encodings)
         self._keys = self.pad(attender._keys(encodings.data))
+        self._sentences = torch.arange(len(self.real), device=self.real.device)  # (rows,) whose source each row holds
+
+    def select(self, rows: Tensor | slice) -> Attention:
+        # Many steps of a beam search only reorder the hypotheses within each sentence.
+        is_unchanged = isinstance(rows, Tensor) and torch.equal(self._sentences[rows], self._sentences)
+        return self if is_unchanged else super().select(rows)
 
     def weights(self, states: Tensor) -> Tensor:
         return torch.where(self.real, self._attender._scores(self._keys, states), -math.inf).softmax(1)

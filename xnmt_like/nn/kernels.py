@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_GROUP_SIZE = 32
+
 
 def full_precision(values: Tensor) -> Tensor:
     """The values in float32, unless they are more precise already."""
@@ -20,6 +22,23 @@ def dropout_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     return values * dropout_mask(values.shape, rate, values) if rate else values
+
+
+def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`values.topk(count)` of a matrix. On a CPU that looks at one number at a time, but maxima are vectorised.
+
+    The `count` largest numbers lie in the `count` groups that have the largest maxima, so only those are searched.
+    """
+    rows, width = values.shape
+    groups = width // _GROUP_SIZE
+    if groups < 4 * count or not values.is_cpu:
+        return values.topk(count)
+    grouped = groups * _GROUP_SIZE
+    maxima = values[:, :grouped].unflatten(1, (_GROUP_SIZE, groups)).amax(1)  # group g has every `groups`th column
+    members = maxima.topk(count).indices.unsqueeze(2) + torch.arange(0, grouped, groups)  # (rows, count, group size)
+    columns = torch.cat([members.flatten(1), torch.arange(grouped, width).expand(rows, -1)], dim=1)
+    best = values.gather(1, columns).topk(count)
+    return best.values, columns.gather(1, best.indices)
 
 
 def first_order_only(backward: Callable[..., Any]) -> Callable[..., Any]:
