@@ -62,15 +62,18 @@ class RecordingMode(TorchFunctionMode):
         if function is _tensor and len(args) == 1 and not recorder.is_off and not _stacked_modes():
             data = args[0]
             number = data[0] if type(data) is list and len(data) == 1 else data
-            if type(number) is int and -_LIMIT < number < _LIMIT and (not kwargs or _are_defaults(kwargs)):
+            if _makes_an_index(number, kwargs):
                 return recorder.index_tensor(number if number is data else [number])
         if Lazy in types:
             return recorder.call(function, args, kwargs, _frame(1))
         return _call_on_real(recorder, function, args, kwargs)
 
 
-def _are_defaults(options: dict[str, Any]) -> bool:
-    return options == _ON_CPU or all(value in _DEFAULTS.get(name, ()) for name, value in options.items())
+def _makes_an_index(number: Any, options: dict[str, Any] | None) -> bool:
+    """Whether `torch.tensor(number, **options)` is a plain int64 on the CPU."""
+    if type(number) is not int or not -_LIMIT < number < _LIMIT:
+        return False
+    return not options or options == _ON_CPU or all(value in _DEFAULTS.get(name, ()) for name, value in options.items())
 
 
 def _call_on_real(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
@@ -109,7 +112,7 @@ def _quick_tensor(original: Callable[..., Tensor]) -> Callable[..., Any]:
         if recorder is None or recorder.is_off or len(args) != 1 or _stacked_modes() != 1 or not _mode_enabled():
             return original(*args, **kwargs)
         data = args[0]
-        if type(data) is int and -_LIMIT < data < _LIMIT and (not kwargs or _are_defaults(kwargs)):
+        if _makes_an_index(data, kwargs):
             return recorder.index_tensor(data)
         if type(data) is np.ndarray or (type(data) is list and len(data) > 1 and _NUMBERS.issuperset(map(type, data))):
             with torch._C.DisableTorchFunction():
