@@ -8,8 +8,12 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
+
+import xnmt_like
+from xnmt_like.training.regimen import TrainingRegimen
 
 ROOT = Path(__file__).parents[2]
 CORPORA = Path(os.environ.get("XNMT_DATA") or ROOT.parent / "shared" / "data").resolve()  # it need not exist
@@ -72,6 +76,16 @@ def losses_of(folder):
 def assert_same_weights(first, second, tolerance=0.0):
     weights = [load_file(folder / "model" / "model.safetensors") for folder in (first, second)]
     torch.testing.assert_close(*weights, rtol=0, atol=tolerance)
+
+
+def crash_after(update, recipe, name, out):
+    def crash(self, record):
+        if record["update"] == update:
+            raise KeyboardInterrupt  # not a signal, so nothing is saved
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TrainingRegimen, "after_update", crash)
+        xnmt_like.run(recipe, [name], out=out)
 
 
 def start_program(*words, program=ROOT / "run.py", launcher=(), **options):

@@ -4,12 +4,11 @@ import copy
 
 import pytest
 import torch
-from support.experiments import assert_same_weights, metrics_of, run_program, skip_plots, write_corpus
+from support.experiments import assert_same_weights, crash_after, metrics_of, run_program, skip_plots, write_corpus
 
 import xnmt_like
 from xnmt_like.runner.building import build_experiment
 from xnmt_like.runner.workspace import Workspace
-from xnmt_like.training.regimen import TrainingRegimen
 
 RECIPE = """
 defaults: !Experiment
@@ -137,14 +136,7 @@ def test_all_models_are_saved_and_what_they_share_stays_one_tensor(recipe, tmp_p
 @pytest.mark.parametrize(("name", "updates"), [("same", [3, 6]), ("alternating", [3]), ("serial", [3, 7, 8])])
 def test_resuming_changes_nothing(recipe, tmp_path, name, updates):
     for update in updates:
-
-        def crash(self, record, update=update):
-            if record["update"] == update:
-                raise KeyboardInterrupt
-
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(TrainingRegimen, "after_update", crash)
-            xnmt_like.run(recipe, [name], out=tmp_path)
+        crash_after(update, recipe, name, tmp_path)
     xnmt_like.run(recipe, [name], out=tmp_path)
     assert "Resuming after" in (tmp_path / name / "log.txt").read_text()
     assert_same_weights(recipe.parent / "out" / name, tmp_path / name)

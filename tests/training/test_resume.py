@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support.experiments import assert_same_weights, metrics_of, write_recipe
+from support.experiments import assert_same_weights, crash_after, metrics_of, write_recipe
 
 import xnmt_like
-from xnmt_like.training.regimen import TrainingRegimen
 
 EXPERIMENTS = """
 simple:
@@ -45,16 +44,6 @@ def assert_as_unbroken(recipe, folder):
 
 def newest_checkpoint(folder):
     return max((folder / "checkpoint").glob("update-*"))
-
-
-def crash_after(update, recipe, name, out):
-    def crash(self, record):
-        if record["update"] == update:
-            raise KeyboardInterrupt  # not a signal, so nothing is saved
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrainingRegimen, "after_update", crash)
-        xnmt_like.run(recipe, [name], out=out)
 
 
 def test_the_run_under_test_decays_its_rate(recipe):

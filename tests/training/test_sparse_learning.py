@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from support.experiments import ROOT, assert_same_weights, losses_of, run_program, skip_plots, write_recipe
+from support.experiments import ROOT, assert_same_weights, crash_after, losses_of, run_program, skip_plots, write_recipe
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -12,7 +12,6 @@ import xnmt_like
 from xnmt_like.runner.building import build_experiment
 from xnmt_like.runner.workspace import Workspace
 from xnmt_like.training.context import TrainingContext
-from xnmt_like.training.regimen import TrainingRegimen
 
 RECIPE = """
 defaults: !Experiment
@@ -107,13 +106,7 @@ def test_two_processes_make_the_updates_of_one(recipe, tmp_path):
 
 @pytest.mark.parametrize("name", [*LAZY, "lbfgs"])
 def test_resuming_changes_nothing(recipe, tmp_path, name):
-    def crash(self, record):
-        if record["update"] == 5:
-            raise KeyboardInterrupt
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrainingRegimen, "after_update", crash)
-        xnmt_like.run(recipe, [name], out=tmp_path)
+    crash_after(5, recipe, name, tmp_path)
     xnmt_like.run(recipe, [name], out=tmp_path)
     assert "Resuming after update 3." in (tmp_path / name / "log.txt").read_text()
     assert_same_weights(recipe.parent / "alone" / name, tmp_path / name)
